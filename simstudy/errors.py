@@ -1,0 +1,35 @@
+"""The two errors that users see without a traceback, and the wording they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+
+class InputError(ValueError):
+    """A file, an option or a folder is not what it should be. The command exits with 2."""
+
+
+class RunError(RuntimeError):
+    """The run cannot go on; what had finished is stored. The command exits with 1."""
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> str:
+    """Say that `word` is not known, with the nearest right spelling or else the choices."""
+    names = list(known)
+    problem = f"unknown {kind} '{word[:60]}'"
+    if nearest := get_close_matches(word[:60].lower(), names, n=1):
+        return f"{problem}; did you mean '{nearest[0]}'?"
+    if not names:
+        return problem
+    return f"{problem}; choose from {', '.join(names[:16])}{', ...' if len(names) > 16 else ''}"
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:2000]
+
+
+def require_extra(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(
+            f"this needs the '{extra}' extra; in simstudy's folder, run: pip install \".[{extra}]\""
+        )

@@ -1,0 +1,1 @@
+"""ICA methods: each is `f(data, rng, **options) -> Separation`."""

@@ -1,0 +1,90 @@
+"""What ICA methods return and what ICA metrics are given."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pydantic import ConfigDict, InstanceOf, validate_call
+
+from simstudy.experiment import F
+from simstudy.ica.whitening import mean_and_covariance
+from simstudy.numeric import Array, Rng
+
+Seed = InstanceOf[Rng] | int | None
+
+
+def checked(method: F) -> F:
+    """Hold a method's options to their annotations also when it is called outside a study."""
+    method.__annotations__["data"] = Any
+    return validate_call(config=ConfigDict(arbitrary_types_allowed=True))(method)
+
+
+@dataclass(frozen=True)
+class Separation:
+    """An unmixing matrix (n_found, n_channels), and how the search for it went."""
+
+    unmixing: Array
+    converged: bool = True
+    n_iter: int = 0
+
+    @property
+    def n_found(self) -> int:
+        return len(self.unmixing)
+
+    @property
+    def diagnostics(self) -> dict[str, int]:
+        return {"n_iter": self.n_iter, "n_found": self.n_found}
+
+    def transform(self, data: Array) -> Array:
+        """The centred components (n_samples, n_found) of `data` (n_samples, n_channels)."""
+        data = np.asarray(data, dtype=float)
+        return np.asarray((data - data.mean(axis=0)) @ self.unmixing.T)
+
+
+@dataclass(frozen=True)
+class Truth:
+    """`sources` (n_samples, k), `mixing` (n_channels, k), and the `data` that methods saw."""
+
+    sources: Array
+    mixing: Array
+    data: Array
+    noiseless: bool = False
+    """Whether `data` is just the mixed sources, which allows a short cut."""
+
+    @cached_property
+    def source_covariance(self) -> Array:
+        return mean_and_covariance(np.ascontiguousarray(self.sources, dtype=float))[1]
+
+    @cached_property
+    def source_sd(self) -> Array:
+        sd: Array = np.sqrt(self.source_covariance.diagonal())
+        if not sd.all():
+            raise ValueError("a source is constant in this sample")
+        return sd
+
+    def correlations(self, separation: Separation) -> Array:
+        """Pearson correlations, with true sources in rows and recovered components in columns."""
+        if self.noiseless:
+            gain = separation.unmixing @ self.mixing
+            cross = self.source_covariance @ gain.T
+            variances = np.vecdot(gain, cross.T)
+        else:
+            components = separation.transform(self.data)
+            cross = (self.sources - self.sources.mean(axis=0)).T @ components / len(components)
+            variances = components.var(axis=0)
+        return np.asarray(np.clip(cross / self.source_sd[:, None] / np.sqrt(variances), -1, 1))
+
+
+def as_separation(estimate: Any, data: Array) -> Separation:
+    separation = estimate if isinstance(estimate, Separation) else Separation(estimate)
+    unmixing = np.asarray(separation.unmixing, dtype=float)
+    n_samples, n_channels = data.shape
+    if unmixing.ndim != 2 or unmixing.shape[1] != n_channels or not 0 < len(unmixing) <= n_channels:
+        raise ValueError(
+            f"it returned shape {unmixing.shape} for {n_samples} samples of {n_channels} channels; "
+            f"an unmixing matrix is (n_found, {n_channels}), with n_found from 1 to {n_channels}"
+        )
+    if not np.isfinite(unmixing).all():
+        raise ValueError("it returned NaN or infinite values")
+    return replace(separation, unmixing=unmixing)
