@@ -8,7 +8,8 @@ from simstudy.experiment import Experiment, Sample
 
 if TYPE_CHECKING:
     from simstudy.api import run
-    from simstudy.inspection import plan, replay
+    from simstudy.planning import plan
+    from simstudy.replaying import replay
     from simstudy.results import Results, load
 
 __all__ = [
@@ -26,8 +27,8 @@ __all__ = [
 # Imported on first use, so that `simstudy --help` and the workers start quickly.
 _HOMES = {
     "run": "api",
-    "plan": "inspection",
-    "replay": "inspection",
+    "plan": "planning",
+    "replay": "replaying",
     "load": "results",
     "Results": "results",
 }

@@ -25,7 +25,8 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:2000]
+    text = f"{type(error).__name__}: {error}"[:2000]
+    return text.encode(errors="backslashreplace").decode()
 
 
 def require_extra(module: str, extra: str) -> None:

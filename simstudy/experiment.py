@@ -77,3 +77,7 @@ def builtin(*, revision: int, **hooks: Function) -> Callable[[F], F]:
         return function
 
     return mark
+
+
+def named(*functions: Function) -> dict[str, Function]:
+    return {function.__name__: function for function in functions}

@@ -1,0 +1,71 @@
+"""Messages and progress: a bar on a terminal, and a plain line now and then anywhere else."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+FIRST_LINE_SECONDS = 10.0
+LONGEST_SILENCE_SECONDS = 300.0
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Without the characters by which text can steer a terminal."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2g} s" if seconds < 10 else str(timedelta(seconds=round(min(seconds, 1e12))))
+
+
+def say(text: str) -> None:
+    # A closed pipe, as after `| head`, is no reason to stop a run.
+    with suppress(BrokenPipeError):
+        print(printable(text), flush=True)
+
+
+class Meter:
+    """Shows the share done and the time left, both weighted by cost."""
+
+    def __init__(self, *, quiet: bool) -> None:
+        columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
+        console = Console(stderr=True, force_jupyter=False)
+        self._has_bar = sys.stderr.isatty() and not quiet
+        self._bar = Progress(
+            *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+        )
+        self._task = self._bar.add_task("starting", total=1)
+        self._quiet = quiet
+        self._started = monotonic()
+        self._line_at = FIRST_LINE_SECONDS
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        if self._has_bar:
+            self._bar.start()
+        try:
+            yield
+        finally:
+            if self._has_bar:
+                self._bar.stop()
+
+    def update(
+        self, rows_done: int, rows_left: int, seconds_done: float, seconds_left: float
+    ) -> None:
+        if not seconds_done:
+            self._started = monotonic()  # Time in a queue says nothing of the speed.
+            return
+        elapsed, share = monotonic() - self._started, seconds_done / (seconds_done + seconds_left)
+        left = duration(seconds_left * max(elapsed, 1) / seconds_done)
+        text = f"{rows_done:,} of {rows_done + rows_left:,} rows, about {left} left"
+        self._bar.update(self._task, completed=share, description=text)
+        if elapsed > self._line_at and not (self._has_bar or self._quiet):
+            self._line_at = elapsed + min(elapsed / 2 + FIRST_LINE_SECONDS, LONGEST_SILENCE_SECONDS)
+            with suppress(BrokenPipeError):
+                print(f"{share:.0%} done: {text}", file=sys.stderr, flush=True)
