@@ -1,0 +1,1 @@
+"""Computing rows: seeds, batches, and the back ends that run them."""

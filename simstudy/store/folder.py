@@ -1,0 +1,145 @@
+"""A result folder's layout, format version and lock. docs/results.md describes the format."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from simstudy.errors import InputError
+from simstudy.store.files import TEMPORARY_PREFIX, write_atomically
+from simstudy.store.parts import Parts
+from simstudy.study.model import Study
+from simstudy.study.outline import Outline
+
+FORMAT = 1
+MARKER = "simstudy.json"
+_LITTER = (".DS_Store", "lost+found")
+
+
+class Folder:
+    def __init__(self, path: str | Path, say: Callable[[str], None]) -> None:
+        self.path = Path(path).expanduser()
+        self.study = self.path / "study"
+        self.logs = self.path / "logs"
+        self.drawings = self.path / "store" / "drawings"
+        self.parts = Parts(self.path / "store" / "parts", self._on_damage)
+        self._outline = self.path / "store" / "outline.json"
+        self._outputs = self.path / "store" / "outputs.json"
+        self._provenance = self.path / "provenance.json"
+        self._say = say
+        self._is_locked = False
+
+    def is_ours(self) -> bool:
+        """Whether it holds our results. A folder that we may not use is refused."""
+        marker = self.path / MARKER
+        if not marker.exists():
+            return False
+        try:
+            found = int(json.loads(marker.read_bytes())["format"])
+        except (OSError, ValueError, TypeError, KeyError):
+            raise InputError(f"{marker} is damaged, or is not simstudy's") from None
+        if found > FORMAT:
+            raise InputError(
+                f"{self.path} has format {found}, and this simstudy reads up to format {FORMAT}; "
+                "upgrade simstudy"
+            )
+        return True
+
+    def refuse_if_foreign(self) -> None:
+        if self.is_ours() or not self.path.exists():
+            return
+        names = [entry.name for entry in self.path.iterdir()] if self.path.is_dir() else ["file"]
+        if any(name not in _LITTER and not name.startswith(TEMPORARY_PREFIX) for name in names):
+            raise InputError(
+                f"{self.path} is in use, and is not a simstudy result folder; "
+                "choose another with --out"
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Take the folder for a run. The system frees the lock when the process ends, however."""
+        try:
+            self.refuse_if_foreign()
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not self.is_ours():
+                self._write_json(self.path / MARKER, {"format": FORMAT})
+            self._outline.parent.mkdir(exist_ok=True)
+            lock = FileLock(self._outline.with_name("lock"), blocking=False).acquire()
+        except Timeout:
+            raise InputError(f"another run is using {self.path}; wait for it, or stop it") from None
+        except OSError as error:
+            raise InputError(f"cannot use the folder {self.path}: {error.strerror}") from None
+        with lock:
+            for leftover in self.path.glob(f"store/parts/{TEMPORARY_PREFIX}*"):
+                leftover.unlink()
+            self._is_locked = True
+            try:
+                yield
+            finally:
+                self._is_locked = False
+
+    def _on_damage(self, part: Path) -> None:
+        if not self._is_locked:
+            self._say(f"{part} is damaged and left out; `run` computes any missing rows again.")
+            return
+        aside = self.path / "store" / "damaged" / part.name
+        aside.parent.mkdir(exist_ok=True)
+        part.replace(aside)
+        self._say(f"{part.name} is damaged; set aside in {aside.parent}. Missing rows are redone.")
+
+    def rows(self) -> pd.DataFrame:
+        return self.parts.read().to_pandas(use_threads=False)
+
+    def save_study(self, study: Study) -> None:
+        for name, content in study.copies().items():
+            write_atomically(self.study / name, content)
+        write_atomically(self._outline, study.outline.model_dump_json().encode())
+
+    def outline(self) -> Outline:
+        if not self.is_ours():
+            raise InputError(f"{self.path} is not a simstudy result folder")
+        try:
+            return Outline.model_validate(json.loads(self._outline.read_bytes()))
+        except (OSError, ValueError):
+            raise InputError(
+                f"{self._outline} is missing or damaged; run the study again to restore it"
+            ) from None
+
+    def runs(self) -> list[dict[str, Any]]:
+        return self._read_list(self._provenance)
+
+    def save_run(self, record: dict[str, Any]) -> None:
+        earlier = [run for run in self.runs() if run["run"] != record["run"]]
+        self._write_json(self._provenance, [*earlier, record])
+
+    def save_outputs(self, outputs: Iterable[tuple[str, bytes]]) -> None:
+        """Write files by relative path, and remove those of ours that are now out of date."""
+        earlier, written = set(self._read_list(self._outputs)), set()
+        try:
+            for name, content in outputs:
+                written.add(name)
+                write_atomically(self.path / name, content)
+        except KeyboardInterrupt:
+            self._write_json(self._outputs, sorted(earlier | written))
+            raise
+        for pattern in ("report.html", "tables/*", "figures/*"):
+            for path in self.path.glob(pattern):
+                if path.relative_to(self.path).as_posix() in earlier - written:
+                    path.unlink(missing_ok=True)
+        self._write_json(self._outputs, sorted(written))
+
+    def _read_list(self, path: Path) -> list[Any]:
+        try:
+            return list(json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            return []
+        except (ValueError, TypeError):
+            self._on_damage(path)
+            return []
+
+    def _write_json(self, path: Path, value: Any) -> None:
+        write_atomically(path, f"{json.dumps(value, indent=1)}\n".encode())
