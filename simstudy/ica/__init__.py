@@ -1,0 +1,34 @@
+"""Independent component analysis: the experiment, and its methods for use on any array."""
+
+from simstudy.ica.experiment import ICA
+from simstudy.ica.methods.algebraic import fobi, jade, pca
+from simstudy.ica.methods.fastica import fastica, sklearn_fastica
+from simstudy.ica.methods.infomax import infomax
+from simstudy.ica.methods.learning import bigradient, nonlinear_pca
+from simstudy.ica.metrics import amari, c_cross, c_max, ise, mdi, mse, scaled_mdi
+from simstudy.ica.model import Separation, Truth
+from simstudy.ica.sources import SOURCES
+from simstudy.ica.whitening import whiten
+
+__all__ = [
+    "ICA",
+    "SOURCES",
+    "Separation",
+    "Truth",
+    "amari",
+    "bigradient",
+    "c_cross",
+    "c_max",
+    "fastica",
+    "fobi",
+    "infomax",
+    "ise",
+    "jade",
+    "mdi",
+    "mse",
+    "nonlinear_pca",
+    "pca",
+    "scaled_mdi",
+    "sklearn_fastica",
+    "whiten",
+]

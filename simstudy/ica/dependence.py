@@ -1,0 +1,59 @@
+"""Making sources depend on each other. docs/extending.md says what each construction keeps."""
+
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from simstudy.experiment import Plugged
+from simstudy.numeric import Array, Rng, Size, drawn
+
+Dependence = Literal["linear", "blend", "copula"]
+
+
+def check_correlation(correlation: float, dependence: Dependence, k: int) -> None:
+    lowest = 0 if dependence == "blend" else -1 / (k - 1)
+    if not lowest <= correlation <= 1:
+        raise ValueError(
+            f"correlation {correlation:g} is impossible for {k} sources with {dependence} "
+            f"dependence; the range is {lowest:.6g} to 1"
+        )
+
+
+def equicorrelation_factor(correlation: float, k: int) -> Array:
+    """The Cholesky factor, in a closed form that also holds at the singular ends of the range."""
+    factor = np.zeros((k, k))
+    explained = 0.0
+    for j in range(k):
+        if (left := 1 - explained) < 1e-14:
+            break
+        factor[j, j] = np.sqrt(left)
+        factor[j + 1 :, j] = below = (correlation - explained) / factor[j, j]
+        explained += below**2
+    return factor
+
+
+def dependent_sources(
+    rng: Rng, source: Plugged, size: Size, correlation: float, dependence: Dependence
+) -> Array:
+    if correlation and dependence == "copula":
+        return _copula(rng, source, size, correlation)
+    sources = drawn(source, rng, size, shape=size)
+    if not correlation:
+        return sources
+    if dependence == "linear":
+        return sources @ equicorrelation_factor(correlation, size[1]).T
+    first = sources[:, :1]
+    return np.hstack([first, correlation * first + (1 - correlation) * sources[:, 1:]])
+
+
+def _copula(rng: Rng, source: Plugged, size: Size, correlation: float) -> Array:
+    scores = rng.standard_normal(size) @ equicorrelation_factor(correlation, size[1]).T
+    quantile = source.hook("quantile")
+    if quantile and (values := quantile(special.ndtr(scores))) is not None:
+        return np.ascontiguousarray(values, dtype=float)
+    # With no quantile function, a sample of the source is put in the order of the normal scores.
+    ordered = np.sort(drawn(source, rng, size, shape=size), axis=0)
+    if correlation == 1:
+        ordered[:] = ordered[:, :1]
+    return np.take_along_axis(ordered, scores.argsort(axis=0).argsort(axis=0), axis=0)

@@ -1,0 +1,169 @@
+"""Neural learning rules that take one sample at a time: nonlinear PCA and the bigradient rule."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from simstudy.experiment import builtin
+from simstudy.ica.compiled import compiled
+from simstudy.ica.methods.symmetric import nearest_orthogonal
+from simstudy.ica.model import Seed, Separation, checked
+from simstudy.ica.whitening import whiten
+from simstudy.numeric import Array, Count, Positive, Rng
+
+Tails = Literal["auto", "light", "heavy"]
+Whitening = Literal["batch", "adaptive"]
+
+
+@compiled
+def _times(matrix: Array, vector: Array, out: Array) -> None:
+    """A call to BLAS costs more than the product itself at these sizes."""
+    for i in range(matrix.shape[0]):
+        summed = 0.0
+        for j in range(matrix.shape[1]):
+            summed += matrix[i, j] * vector[j]
+        out[i] = summed
+
+
+@compiled
+def _bounded(rate: float, v: Array) -> float:
+    """A step for which step |v|^2 stays below 1, so that one outlier cannot overshoot."""
+    square = 0.0
+    for value in v:
+        square += value * value
+    return rate / (1 + rate * square)
+
+
+@compiled
+def _add_outer(matrix: Array, step: float, left: Array, right: Array) -> None:
+    for i in range(matrix.shape[0]):
+        for j in range(matrix.shape[1]):
+            matrix[i, j] += step * left[i] * right[j]
+
+
+@compiled
+def _nonlinear_pca_epoch(w: Array, samples: Array, heavy: Array, rate: float) -> None:
+    """W += step g(y) (v - W'g(y))'."""
+    g, residual = np.empty(len(w)), np.empty(len(w))
+    for v in samples:
+        _times(w, v, g)
+        for i in range(len(w)):
+            g[i] = g[i] - np.tanh(g[i]) if heavy[i] else np.tanh(g[i])
+        _times(w.T, g, residual)
+        for j in range(len(w)):
+            residual[j] = v[j] - residual[j]
+        _add_outer(w, _bounded(rate, v), g, residual)
+
+
+@compiled
+def _bigradient_epoch(w: Array, samples: Array, heavy: Array, rate: float, alpha: float) -> None:
+    """W += step g(y) v' + alpha (I - WW') W."""
+    k = len(w)
+    g, overlaps, pull = np.empty(k), np.empty(k), np.empty((k, k))
+    for v in samples:
+        _times(w, v, g)
+        for i in range(k):
+            g[i] = -np.tanh(g[i]) if heavy[i] else np.tanh(g[i])
+            _times(w, w[i], overlaps)
+            _times(w.T, overlaps, pull[i])
+        for i in range(k):
+            for j in range(k):
+                w[i, j] += alpha * (w[i, j] - pull[i, j])
+        _add_outer(w, _bounded(rate, v), g, v)
+
+
+@compiled
+def _whitening_epoch(matrix: Array, samples: Array, rate: float) -> None:
+    """V -= step (vv' - I) V, with v = Vx."""
+    v, back = np.empty(matrix.shape[0]), np.empty(matrix.shape[1])
+    for x in samples:
+        _times(matrix, x, v)
+        _times(matrix.T, v, back)
+        step = _bounded(rate, v)
+        matrix *= 1 + step
+        _add_outer(matrix, -step, v, back)
+
+
+def _whitened(
+    data: Array, rng: Rng, how: Whitening, rates: Array, n_components: int | None
+) -> tuple[Array, Array]:
+    """Samples in rows, and the matrix that whitens them."""
+    white, matrix = whiten(data, n_components)
+    if how == "batch":
+        return np.ascontiguousarray(white.T), matrix
+    # The rule would grow a null direction without end, so it starts inside the subspace that is
+    # kept, at random and with the channels at unit variance.
+    centred = np.asarray(data, dtype=float) - np.mean(data, axis=0)
+    sd = np.where(matrix.any(axis=0), centred.std(axis=0), 1.0)
+    axes = matrix * sd / np.linalg.norm(matrix * sd, axis=1, keepdims=True)
+    start = nearest_orthogonal(rng.standard_normal((len(axes), len(axes)))) @ axes / sd
+    inputs, learnt = centred @ start.T, np.eye(len(start))
+    for rate in rates:
+        _whitening_epoch(learnt, rng.permutation(inputs), rate)
+    return inputs @ learnt.T, learnt @ start
+
+
+def _learn(
+    epoch: Callable[[Array, Array, Array, float], None],
+    data: Array,
+    seed: Seed,
+    tails: Tails,
+    whitening: Whitening,
+    rates: Array,
+    n_components: int | None,
+) -> Separation:
+    rng = np.random.default_rng(seed)
+    samples, matrix = _whitened(data, rng, whitening, rates, n_components)
+    w = nearest_orthogonal(rng.standard_normal((len(matrix), len(matrix))))
+    heavy = np.full(len(w), tails == "heavy")
+    for rate in rates:
+        if tails == "auto":
+            # The nonlinear PCA rule lets the outputs' scale drift, and the test is for unit variance.
+            y = w @ samples.T
+            y /= y.std(axis=1, keepdims=True)
+            tanh = np.tanh(y)
+            heavy = (1 - tanh**2 - y * tanh).mean(axis=1) > 0
+        epoch(w, samples[rng.permutation(len(samples))], heavy, rate)
+        if not abs(w).max() < 1e6:
+            raise FloatingPointError("the weights diverged; lower the rate")
+    return Separation(w @ matrix, True, len(rates))
+
+
+@builtin(revision=1)
+@checked
+def nonlinear_pca(
+    data: Array,
+    rng: Seed = None,
+    *,
+    tails: Tails = "auto",
+    whitening: Whitening = "batch",
+    rate: Positive = 0.01,
+    epochs: Count = 20,
+    n_components: Count | None = None,
+) -> Separation:
+    """Oja's nonlinear PCA rule, with the step rate / (1 + epoch)."""
+    rates = rate / np.arange(1, epochs + 1)
+    return _learn(_nonlinear_pca_epoch, data, rng, tails, whitening, rates, n_components)
+
+
+@builtin(revision=1)
+@checked
+def bigradient(
+    data: Array,
+    rng: Seed = None,
+    *,
+    tails: Tails = "auto",
+    whitening: Whitening = "batch",
+    rate: Positive = 0.01,
+    epochs: Count = 20,
+    alpha: Annotated[float, Field(ge=0.5, le=1)] = 0.5,
+    n_components: Count | None = None,
+) -> Separation:
+    """The bigradient rule: a Hebbian step, and a pull of strength alpha towards orthogonality."""
+    rates = rate / np.arange(1, epochs + 1)
+    return _learn(
+        partial(_bigradient_epoch, alpha=alpha), data, rng, tails, whitening, rates, n_components
+    )

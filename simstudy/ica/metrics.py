@@ -1,0 +1,104 @@
+"""ICA metrics: each is `f(separation, truth) -> float`. docs/methods.md has the formulas."""
+
+from typing import Literal
+
+import numpy as np
+
+from simstudy.experiment import builtin, named
+from simstudy.ica.model import Separation, Truth
+from simstudy.numeric import Array, Positive
+
+_KERNEL_BLOCK_VALUES = 2**18
+
+
+@builtin(revision=1)
+def c_max(separation: Separation, truth: Truth) -> float:
+    """The mean, over components, of the largest absolute correlation with a source."""
+    return float(abs(truth.correlations(separation)).max(axis=0).mean())
+
+
+@builtin(revision=1)
+def c_cross(separation: Separation, truth: Truth) -> float:
+    """The mean of all absolute correlations but each component's largest."""
+    matrix = abs(truth.correlations(separation))
+    k, n_found = matrix.shape
+    matrix[matrix.argmax(axis=0), np.arange(n_found)] = 0
+    return float(matrix.sum() / ((k - 1) * n_found))
+
+
+def _best_match(scores: Array) -> tuple[Array, Array]:
+    from scipy.optimize import linear_sum_assignment  # Slow to load, and the paper does without.
+
+    rows, columns = linear_sum_assignment(scores, maximize=True)
+    return rows, columns
+
+
+def _shares(separation: Separation, truth: Truth) -> Array:
+    """The squared gains from unit-variance sources, with each component's summing to 1."""
+    squares = (separation.unmixing @ truth.mixing * truth.source_sd) ** 2
+    return np.asarray(squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300))
+
+
+@builtin(revision=1)
+def mdi(separation: Separation, truth: Truth) -> float:
+    """The minimum distance index, from 0 (perfect) to 1. A missing component matches nothing."""
+    shares = _shares(separation, truth)
+    k = shares.shape[1]
+    return float(np.sqrt(np.clip((k - shares[_best_match(shares)].sum()) / (k - 1), 0, 1)))
+
+
+@builtin(revision=1)
+def scaled_mdi(separation: Separation, truth: Truth) -> float:
+    """n (k - 1) mdi^2, whose mean has a known limit for several methods."""
+    n, k = truth.sources.shape
+    return float(n * (k - 1) * mdi(separation, truth) ** 2)
+
+
+@builtin(revision=1)
+def amari(separation: Separation, truth: Truth) -> float:
+    """Amari's index over 2k(k - 1), from 0 (perfect) to 1. A missing component is an even blend."""
+    shares = _shares(separation, truth)
+    k = shares.shape[1]
+    gains = np.full((k, k), 1 / np.sqrt(k))
+    kept = np.sqrt(shares[_best_match(shares)[0]])
+    gains[: len(kept)] = kept
+    spill = sum((gains.sum(axis) / gains.max(axis) - 1).sum() for axis in (0, 1))
+    return float(spill / (2 * k * (k - 1)))
+
+
+@builtin(revision=1)
+def mse(separation: Separation, truth: Truth) -> float:
+    """Squared error on unit-variance sources, with order, sign and scale fitted; 1 if not found."""
+    explained = truth.correlations(separation) ** 2
+    return float(1 - explained[_best_match(explained)].sum() / len(explained))
+
+
+@builtin(revision=1)
+def ise(
+    separation: Separation,
+    truth: Truth,
+    of: Literal["recovered", "mixed", "generated"] = "recovered",
+    bandwidth: Positive | None = None,
+) -> float:
+    """Dependence: the integrated squared gap between a pair's density and its margins' product."""
+    columns = {"generated": truth.sources, "mixed": truth.data}.get(of)
+    columns = separation.transform(truth.data) if columns is None else columns
+    n, k = columns.shape
+    if k < 2:
+        raise ValueError("ise needs two components, and one was found")
+    width = bandwidth or n ** (-1 / 6)
+    # Two Gaussian kernels of width h convolve to exp(-d^2 / 4h^2) / (2h sqrt(pi)).
+    points = np.ascontiguousarray((columns / columns.std(axis=0)).T / (2 * width))
+    joint, margins = np.zeros((k, k)), np.zeros((k, n))
+    step = max(int(np.sqrt(_KERNEL_BLOCK_VALUES / k)), 16)
+    for i in range(0, n, step):
+        for j in range(0, n, step):
+            kernel = np.exp(-((points[:, i : i + step, None] - points[:, None, j : j + step]) ** 2))
+            joint += kernel.reshape(k, -1) @ kernel.reshape(k, -1).T / n**2
+            margins[:, i : i + step] += kernel.sum(axis=2) / n
+    means = margins.mean(axis=1)
+    pairs = joint - 2 * margins @ margins.T / n + np.outer(means, means)
+    return float(pairs[np.triu_indices(k, 1)].mean() / (4 * np.pi * width**2))
+
+
+METRICS = named(c_cross, c_max, amari, mdi, scaled_mdi, mse, ise)
