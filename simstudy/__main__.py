@@ -1,0 +1,5 @@
+"""`python -m simstudy`."""
+
+from simstudy.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""From stored rows to what they say: summaries, differences, and the verdict."""

@@ -1,0 +1,135 @@
+"""Reading published values, and finding the scenario and method that each belongs to."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from simstudy.analysis.findings import STATISTICS, factor_columns
+from simstudy.errors import InputError, unknown
+from simstudy.spreadsheet import (
+    Row,
+    Sheet,
+    heading,
+    is_blank,
+    looks_numeric,
+    read_sheet,
+    refuse_repeats,
+)
+from simstudy.study import limits
+from simstudy.study.matching import levels_of, matching
+from simstudy.study.outline import METHODS, Level, Outline
+
+_OWN = ["metric", "method", "replications", "note", *STATISTICS]
+
+
+@dataclass(frozen=True)
+class Published:
+    line: int
+    cell: tuple[int, int] | None
+    """The scenario and method, if the study has them."""
+    metric: str
+    mean: Decimal | None
+    sd: float | None
+    replications: int | None
+    note: str
+
+
+def _find_header(rows: list[Row]) -> tuple[list[str], int] | None:
+    for index, (_, cells) in enumerate(rows[:50]):
+        if {"metric", "mean"} <= set(map(heading, cells)):
+            return cells, index + 1
+    return None
+
+
+def read_reference(path: Path, outline: Outline) -> list[Published]:
+    content = limits.read_bytes(path, limits.REFERENCE_BYTES)
+    sheet = read_sheet(path, content, _find_header, "header with the columns 'metric' and 'mean'")
+    factors = {column: factor for factor, column in factor_columns(outline).items()}
+    known = [*factors, *_OWN]
+    loose = {heading(name): name for name in known}
+    header = [name if name in known else loose.get(heading(name), name) for name in sheet.header]
+    refuse_repeats(sheet, header)
+    if strange := next((name for name in header if name and name not in known), None):
+        raise InputError(f"{path}: {unknown('column', strange, known)}")
+    locator = _Locator(sheet, outline, {c: factors[c] for c in header if c in factors})
+    records = [(line, dict(zip(header, cells, strict=True))) for line, cells in sheet.rows]
+    # A footnote or a total under the table names no metric.
+    return [_published(sheet, *record, locator) for record in records if record[1]["metric"]]
+
+
+def _published(sheet: Sheet, line: int, cells: dict[str, str], locator: "_Locator") -> Published:
+    def number(name: str, *, whole: bool = False) -> Decimal | None:
+        text = cells.get(name, "")
+        return None if is_blank(text) else sheet.number(line, text, whole=whole)
+
+    sd = number("sd")
+    count = number("replications" if "replications" in cells else "n_used", whole=True)
+    if (sd is not None and sd < 0) or (
+        count is not None and count < 1 and number("mean") is not None
+    ):
+        raise sheet.error(line, "an SD cannot be negative, nor a count of replications below 1")
+    return Published(
+        line,
+        locator.find(line, cells),
+        cells["metric"],
+        number("mean"),
+        None if sd is None else float(sd),
+        None if count is None else int(count),
+        cells.get("note", ""),
+    )
+
+
+class _Locator:
+    def __init__(self, sheet: Sheet, outline: Outline, factors: dict[str, str]) -> None:
+        self._sheet, self._outline, self._factors = sheet, outline, factors
+        self._matches: dict[tuple[str, str], Level | None] = {}
+        self._scenarios: dict[tuple[Level, ...], list[int]] = defaultdict(list)
+        absent = [name for name in outline.defaults if name not in factors.values()]
+        for index, case in enumerate(outline.scenarios):
+            defaults = outline.defaults | {k: case.levels[v] for k, v in outline.follows.items()}
+            if all(case.levels[name] == defaults[name] for name in absent):
+                self._scenarios[tuple(case.levels[name] for name in factors.values())].append(index)
+
+    def find(self, line: int, cells: dict[str, str]) -> tuple[int, int] | None:
+        levels = {name: self._level(line, name, cells[c]) for c, name in self._factors.items()}
+        for column, name in self._factors.items():
+            if not cells[column] and name in self._outline.follows:
+                levels[name] = levels.get(self._outline.follows[name])
+        scenarios = self._scenarios.get(tuple(levels.values()), [])  # type: ignore[arg-type]
+        if len(scenarios) > 1:
+            a, b = (self._outline.scenarios[index].levels for index in scenarios[:2])
+            needed = next(name for name in a if a[name] != b[name])
+            raise self._sheet.error(
+                line, f"this matches several scenarios; add a column '{needed}'"
+            )
+        methods = levels_of(self._outline, METHODS)
+        method = self._level(line, METHODS, cells["method"]) if cells.get("method") else methods[0]
+        return (scenarios[0], methods.index(method)) if scenarios and method is not None else None
+
+    def _level(self, line: int, role: str, text: str) -> Level | None:
+        if not text:
+            if role not in self._outline.defaults:
+                raise self._sheet.error(line, f"'{role}' is empty, and has no default")
+            return self._outline.defaults[role]
+        if "\ufffd" in text:
+            raise self._sheet.error(line, f"'{text}' is not UTF-8; save the file as CSV UTF-8")
+        if (role, text) not in self._matches:
+            levels = levels_of(self._outline, role)
+            spelled = text
+            if looks_numeric(text) and text not in levels:
+                whole = all(type(level) is int and level > 0 for level in levels)
+                spelled = str(
+                    self._sheet.number(
+                        line, text, whole=whole and not self._is_decimal(text, levels)
+                    )
+                )
+            found = matching(spelled, levels, self._outline.spellings.get(role, {}))
+            if len(found) > 1:
+                raise self._sheet.error(line, f"'{text}' matches both {found[0]} and {found[1]}")
+            self._matches[role, text] = found[0] if found else None
+        return self._matches[role, text]
+
+    def _is_decimal(self, text: str, levels: list[Level]) -> bool:
+        """Whether 2.000 could be the level 2, as well as two thousand."""
+        return text[-3:] == "000" and text[:-4].isdigit() and int(text[:-4]) in levels

@@ -1,0 +1,62 @@
+"""What a reader must know before trusting a mean: missing, failed and unconverged fits."""
+
+import pandas as pd
+
+from simstudy.analysis.findings import Findings, ids
+from simstudy.analysis.stopping import given_up
+from simstudy.row import NOT_CONVERGED, TRIAL
+from simstudy.study.schema import Precision
+
+SHOWN = 5
+
+
+def _first(lines: list[str], kind: str) -> list[str]:
+    return lines[:SHOWN] + [f"... and {len(lines) - SHOWN:,} more {kind}."] * (len(lines) > SHOWN)
+
+
+def _by_text(rows: pd.DataFrame, column: str, verb: str) -> list[str]:
+    rows = rows[rows[column] != ""]
+    examples = rows.drop_duplicates(column)
+    example_of = dict(zip(examples[column], ids(examples), strict=True))
+    counts = rows[column].value_counts()
+    lines = [
+        f"{n:,} {verb}: {text} (such as row {example_of[text]})" for text, n in counts.items() if n
+    ]
+    return _first(lines, "messages")
+
+
+def partial(findings: Findings) -> str | None:
+    if (have := len(findings.rows)) == findings.n_wanted:
+        return None
+    at_least = "at least " * isinstance(findings.outline.replications, Precision)
+    return f"Partial results: {have:,} of {at_least}{findings.n_wanted:,} rows."
+
+
+def remarks(findings: Findings) -> list[str]:
+    rows, outline = findings.rows, findings.outline
+    lines = _by_text(rows, "error", "failed")
+    lines += _first(
+        [
+            f"Gave up on {findings.methods[method]} at {outline.name_of(scenario)}: "
+            f"its first {TRIAL} replications all failed."
+            for scenario, method in given_up(rows)
+        ],
+        "given up",
+    )
+    if unconverged := int((rows["status"] == NOT_CONVERGED).sum()):
+        lines.append(
+            f"{unconverged:,} of {len(rows):,} fits did not converge. "
+            "Their last iterates count in the means."
+        )
+    lines += _by_text(rows, "warnings", "warned")
+    if isinstance(goal := outline.replications, Precision):
+        lines += [
+            f"Reached the maximum of {goal.max:,} replications short of the precision asked for: "
+            f"{outline.name_of(scenario)}."
+            for scenario in findings.capped
+        ]
+        unmet = set(goal.mcse if isinstance(goal.mcse, dict) else ()) - set(findings.metrics)
+        lines += [
+            f"No method returned '{name}', so its precision was not met." for name in sorted(unmet)
+        ]
+    return lines

@@ -1,0 +1,99 @@
+"""Choosing and labelling figures: one on request, or a report's whole set."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from simstudy.analysis.compare import Comparison
+from simstudy.analysis.current import CELL
+from simstudy.analysis.findings import METHOD, SCENARIO, Findings
+from simstudy.errors import InputError, unknown
+from simstudy.report import canvas, figures, layout
+from simstudy.report.figures import ERROR, PUBLISHED, Y
+from simstudy.report.panels import Panels
+from simstudy.report.text import for_figure
+from simstudy.row import VALUE
+
+CAPTIONS = {
+    "mean": "Mean {}, with 95% Monte Carlo intervals.",
+    "sd": "SD of {} over replications, with 95% Monte Carlo intervals.",
+    "heatmap": "Mean {} over the grid.",
+    "spread": "{} over replications: the median, the quartiles and the middle 95%.",
+    "differences": "Paired differences in {}, with 95% Monte Carlo intervals.",
+    "published": "Our means against the reference's. A cross marks one beyond the bound.",
+}
+MAX_METRICS = 6
+
+
+def plot(
+    findings: Findings,
+    comparison: Comparison | None,
+    metric: str,
+    kind: str,
+    *,
+    x: str | None = None,
+    hue: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    baseline: str | None = None,
+) -> Figure:
+    if kind not in CAPTIONS:
+        raise InputError(unknown("kind of plot", kind, CAPTIONS))
+    with canvas.styled():
+        if kind == "published":
+            if comparison is None:
+                raise InputError("the study has no reference that matches its results")
+            return figures.against_published(comparison, findings.outline.titles)
+        frame = layout.restricted(findings, _frame(findings, metric, kind, baseline), where)
+        if frame[Y].isna().all():
+            raise InputError(f"there is no value of {metric} to draw")
+        panels = Panels.choose(findings, frame, x, hue)
+        title = panels.title(metric)
+        if kind == "heatmap":
+            return figures.heatmap(frame, panels, f"Mean {title}")
+        if kind == "spread":
+            return figures.spread(frame, panels, title)
+        if kind == "differences":
+            base = for_figure(frame["baseline"].iloc[0])
+            one = f" of {for_figure(frame['method'].iloc[0])}" * (frame["method"].nunique() == 1)
+            return figures.curves(
+                frame, panels, f"{title}{one} minus that of {base}", zero_line=True
+            )
+        if kind == "mean" and comparison:
+            on = [SCENARIO, METHOD, "metric"]
+            published = comparison.cells[on].assign(
+                **{PUBLISHED: comparison.cells["reference_mean"]}
+            )
+            frame = frame.merge(published, on=on, how="left")
+        return figures.curves(frame, panels, f"{'SD of' if kind == 'sd' else 'Mean'} {title}")
+
+
+def _frame(findings: Findings, metric: str, kind: str, baseline: str | None) -> pd.DataFrame:
+    """What a figure draws, as Y and its Monte Carlo ERROR."""
+    if kind == "spread":
+        return findings.named(findings.rows[CELL].assign(**{Y: findings.rows[VALUE + metric]}))
+    frame = findings.differences(baseline) if kind == "differences" else findings.cells
+    y, error = {"differences": ("difference", "mcse"), "sd": ("sd", "sd_mcse")}.get(
+        kind, ("mean", "mcse")
+    )
+    return frame.assign(**{Y: frame[y], ERROR: frame[error]})[frame["metric"] == metric]
+
+
+def wanted(findings: Findings, comparison: Comparison | None) -> Iterator[tuple[str, str]]:
+    """The metric and kind of each figure that suits this grid."""
+    cells = findings.cells[findings.cells["n_used"] > 0]
+    for metric in findings.metrics[:MAX_METRICS]:
+        mine = cells[cells["metric"] == metric]
+        factors, compares = layout.varying(findings, mine), mine["method"].nunique() > 1
+        has_spread = mine["sd"].max() > 0
+        suits = {
+            "mean": len(mine) > 0,
+            "sd": has_spread and any(layout.is_numeric(mine, name) for name in factors),
+            "heatmap": len(factors) + compares > 1,
+            "spread": has_spread,
+            "differences": compares and (mine[METHOD] == 0).any(),
+        }
+        yield from ((metric, kind) for kind, it_suits in suits.items() if it_suits)
+    if comparison:
+        yield "", "published"

@@ -1,0 +1,83 @@
+"""Keeping users' text as text in each place that it is shown."""
+
+import hashlib
+import re
+import unicodedata
+from typing import Any
+
+import pandas as pd
+
+from simstudy.study.values import canonical
+from simstudy.terminal import printable
+
+_LATEX = {c: f"\\{c}" for c in "_%&$#{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r'\texttt{"}',
+    # After a line's \\, these would be read as its options.
+    "[": "{[}",
+    "*": "{*}",
+    "\u2264": r"$\le$",
+    "\u2265": r"$\ge$",
+    "\u2212": "$-$",
+}
+# What pdflatex can set with no further package.
+_LATIN = re.compile(r"[ -~\u00a0-\u017f\u2013\u2014\u2018\u2019\u201c\u201d]")
+_NEEDS_T1 = "«»ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲųſ"
+_GREEK = re.compile(r"GREEK SMALL LETTER (?!OMICRON)([A-Z]+)")
+
+
+def shown(level: Any) -> str:
+    """A level on one line, with 2.0 as 2."""
+    plain = level.item() if hasattr(level, "item") else level
+    return " ".join(printable(str(canonical(plain))).split())
+
+
+def for_figure(level: Any) -> str:
+    """Matplotlib reads text between dollar signs as mathematics."""
+    text = shown(level)
+    return (text if len(text) <= 100 else f"{text[:97]}...").replace("$", r"\$")
+
+
+def for_markdown(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
+
+
+def for_latex(text: str) -> str:
+    return "".join(map(_latex_character, text))
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX:
+        return _LATEX[character]
+    if _LATIN.match(character) and character not in _NEEDS_T1:
+        return character
+    if greek := _GREEK.fullmatch(unicodedata.name(character, "")):
+        return f"$\\{greek[1].lower().replace('lamda', 'lambda')}$"
+    return f"{{[}}U+{ord(character):04X}]"
+
+
+def file_stem(text: str, taken: set[str], *, lower: bool = True) -> str:
+    """A safe file name that is not yet in `taken`, to which it is added."""
+    stem = re.sub(r"[^\w.]+", "-", text.lower() if lower else text).strip("-.")[:60] or "unnamed"
+    while stem in taken:
+        stem = f"{stem[:60]}-{hashlib.sha256((text + stem).encode()).hexdigest()[:6]}"
+    taken.add(stem)
+    return stem
+
+
+def as_csv(frame: pd.DataFrame) -> bytes:
+    """An apostrophe goes before text that a spreadsheet would take for a formula."""
+
+    def defused(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell)
+        return f"'{cell}" if is_formula and not re.fullmatch(r"-[\d.]+(e[-+]\d+)?", cell) else cell
+
+    safe = frame.apply(
+        lambda column: column if column.dtype.kind in "biuf" else column.map(defused)
+    )
+    return bytes(safe.rename(columns=defused).to_csv(index=False, lineterminator="\n").encode())
