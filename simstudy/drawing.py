@@ -1,10 +1,12 @@
-"""Making an experiment's drawings. It takes the user's code, so `run` does it and `report` cannot."""
+"""Making an experiment's drawings. That takes the user's code, so only `run` can."""
 
 from collections.abc import Callable
+from typing import cast
 
 from simstudy.analysis.findings import Findings
 from simstudy.engine.replication import FAULTS, replicator
 from simstudy.errors import describe
+from simstudy.experiment import Function
 from simstudy.report import canvas, drawings
 from simstudy.row import FAILED
 from simstudy.store.files import write_atomically
@@ -49,9 +51,10 @@ def _draw(study: Study, scenario: int, methods: list[int]) -> dict[str, bytes]:
     with replicator(study.job, study.scenarios[scenario], methods) as replicate, canvas.styled():
         trace = replicate.run(0)
         figure = canvas.blank()
+        draw = cast(Function, replicate.experiment.draw)
         with canvas.literal_text():
             call_with(
-                replicate.experiment.draw,
+                draw,
                 figure,
                 trace.sample,
                 trace.estimates,

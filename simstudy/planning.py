@@ -22,7 +22,7 @@ PILOT_SCENARIOS = 200
 @dataclass(frozen=True)
 class Plan:
     scenarios: pd.DataFrame
-    """The factors, with `stored` and `to_compute` rows, and the `seconds` that those should take."""
+    """The factors, with `stored` and `to_compute` rows, and the `seconds` those should take."""
     notes: list[str]
     seconds: float
     """On one core."""

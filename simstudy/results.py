@@ -106,7 +106,7 @@ class Results:
         where: Mapping[str, Any] | None = None,
         baseline: str | None = None,
     ) -> "Figure":
-        """A figure to go on editing: "mean", "sd", "heatmap", "spread", "differences" or "published"."""
+        """A figure to go on editing. Kinds: mean, sd, heatmap, spread, differences, published."""
         from simstudy.report.plots import plot
 
         if not (metrics := layout.checked_metrics(self._findings, metric)):

@@ -27,7 +27,7 @@ def draw(figure: "Figure", sample: Sample, estimates: Mapping[str, Denoised]) ->
     stages |= {label: denoised.points for label, denoised in list(treated.items())[:MAX_METHODS]}
     if sample.truth.shape[1] == 2:
         figure.set_size_inches(10, 9.5)
-        top, bottom = figure.subfigures(2, 1, height_ratios=[1, 3])
+        top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[1, 3]).flat
         axes = top.subplots(1, len(stages), sharex=True, sharey=True)
         for ax, (title, points) in zip(axes, stages.items(), strict=True):
             ax.scatter(*points.T, s=6, linewidths=0)

@@ -95,6 +95,8 @@ class Replicator:
         self._job.code.seed(f"{self._job.seed} {self._scenario.key} {replication} {purpose} ")
 
     def _take_warnings(self) -> dict[str, None]:
+        if not self._caught:
+            return {}
         texts = dict.fromkeys(describe(warning.message)[:300] for warning in self._caught)
         self._caught.clear()
         return dict.fromkeys(list(texts)[:5])
@@ -145,7 +147,9 @@ def _guarded(function: Bound, value: Any) -> Any:
 @contextmanager
 def _scoring(row: Row, key: str, label: str, trace: Trace) -> Iterator[Callable[[Any], None]]:
     def record(value: Any) -> None:
-        if isinstance(value, str | complex) or value is None or np.ndim(value) != 0:
+        if not isinstance(value, float) and (
+            isinstance(value, str | complex | None) or np.ndim(value)
+        ):
             raise TypeError(f"expected one number, but got {str(value)[:60]}")
         if not math.isfinite(value):
             raise ValueError(f"the value is {value}")

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -16,5 +17,6 @@ def _words(key: str) -> tuple[int, ...]:
 
 def stream(seed: int, scenario: str, replication: int, purpose: str) -> np.random.Generator:
     """`scenario` is its key; `purpose` is DATA or a method's key."""
-    key = (*_words(scenario), replication, *_words(purpose))
+    # As one array, which SeedSequence reads several times faster than nine numbers.
+    key: Any = (np.array([*_words(scenario), replication, *_words(purpose)], np.uint32),)
     return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))

@@ -14,7 +14,8 @@ _KERNEL_BLOCK_VALUES = 2**18
 @builtin(revision=1)
 def c_max(separation: Separation, truth: Truth) -> float:
     """The mean, over components, of the largest absolute correlation with a source."""
-    return float(abs(truth.correlations(separation)).max(axis=0).mean())
+    maxima = abs(truth.correlations(separation)).max(axis=0)
+    return float(maxima.sum() / len(maxima))
 
 
 @builtin(revision=1)

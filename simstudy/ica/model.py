@@ -1,6 +1,6 @@
 """What ICA methods return and what ICA metrics are given."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -51,6 +51,7 @@ class Truth:
     data: Array
     noiseless: bool = False
     """Whether `data` is just the mixed sources, which allows a short cut."""
+    _correlations: dict[bytes, Array] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def source_covariance(self) -> Array:
@@ -65,6 +66,12 @@ class Truth:
 
     def correlations(self, separation: Separation) -> Array:
         """Pearson correlations, with true sources in rows and recovered components in columns."""
+        key = separation.unmixing.tobytes()
+        if key not in self._correlations:
+            self._correlations[key] = self._correlate(separation)
+        return self._correlations[key].copy()
+
+    def _correlate(self, separation: Separation) -> Array:
         if self.noiseless:
             gain = separation.unmixing @ self.mixing
             cross = self.source_covariance @ gain.T
@@ -73,7 +80,8 @@ class Truth:
             components = separation.transform(self.data)
             cross = (self.sources - self.sources.mean(axis=0)).T @ components / len(components)
             variances = components.var(axis=0)
-        return np.asarray(np.clip(cross / self.source_sd[:, None] / np.sqrt(variances), -1, 1))
+        scaled = cross / (self.source_sd[:, None] * np.sqrt(variances))
+        return np.asarray(np.maximum(np.minimum(scaled, 1), -1))
 
 
 def as_separation(estimate: Any, data: Array) -> Separation:

@@ -20,7 +20,7 @@ def chunks_of(data: Array) -> list[slice]:
 
 @compiled
 def _centred(data: Array, mean: Array) -> Array:
-    """NumPy's broadcasting pays per row, which is slow for a few channels."""
+    """NumPy's broadcasting pays for each row, which is slow for a few channels."""
     result = np.empty(data.shape)
     for sample in range(data.shape[0]):
         for channel in range(data.shape[1]):
@@ -58,12 +58,25 @@ def whiten(
     return white, matrix
 
 
+@compiled
+def _standardise(mean: Array, covariance: Array, sd: Array) -> bool:
+    """Fill `sd` and make `covariance` a correlation matrix, if rounding and overflow allow."""
+    for i in range(len(sd)):
+        sd[i] = np.sqrt(covariance[i, i])
+        if not max(1e-6 * abs(mean[i]), 1e-140) < sd[i] < 1e140:
+            return False
+    for i in range(len(sd)):
+        for j in range(len(sd)):
+            covariance[i, j] /= sd[i] * sd[j]
+    return True
+
+
 def _from_covariance(mean: Array, covariance: Array, most: int) -> Array | None:
     """The quick route, or None where it would be inaccurate."""
-    sd = np.sqrt(covariance.diagonal())
-    if not np.all((sd > 1e-6 * abs(mean)) & (sd > 1e-140) & (sd < 1e140)):
+    sd = np.empty(len(mean))
+    if not _standardise(mean, covariance, sd):
         return None
-    variances, axes = np.linalg.eigh(covariance / sd / sd[:, None])
+    variances, axes = np.linalg.eigh(covariance)
     variances, axes = variances[::-1][:most], axes.T[::-1][:most]
     if variances[-1] * MAX_SQUARED_CONDITION < variances[0]:
         return None

@@ -35,9 +35,11 @@ def as_frame(table: Table) -> pd.DataFrame:
 
 def as_text(table: Table) -> str:
     frame = as_frame(table)
-    index = frame.index.droplevel("statistic") if table.row_names else frame.index
+    if table.row_names:
+        stubs = [line[: len(table.row_names)] for line in _lines(table, str)]
+        frame.index = pd.MultiIndex.from_tuples(stubs, names=table.row_names)
     with pd.option_context("display.max_colwidth", None):
-        body = frame.set_axis(index).to_string()
+        body = frame.to_string(sparsify=False)
     return "\n".join(
         line.rstrip() for line in [table.title, *body.splitlines(), table.note] if line
     )

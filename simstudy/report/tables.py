@@ -14,8 +14,8 @@ from simstudy.report.text import shown
 from simstudy.study.schema import TableOptions
 
 MARKS = {
-    "n_not_converged": ("\u2020", "fits that did not converge, which count in the mean"),
-    "n_failed": ("\u2021", "replications that failed, which do not count"),
+    "n_not_converged": ("\u2020", "unconverged fits, which are in the mean"),
+    "n_failed": ("\u2021", "failed replications, which are left out"),
     MISSING: ("\u00a7", "replications not computed"),
 }
 _SPREADS = {"sd": "the SD over replications", "mcse": "the mean's Monte Carlo error"}

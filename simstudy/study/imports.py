@@ -23,7 +23,11 @@ def is_local(path: str | None) -> bool:
     """Whether a module's file is the user's own, as opposed to installed."""
     if not path or not Path(path).exists():
         return False
-    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), Path(__file__).parents[1]]
+    installed = [
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        str(Path(__file__).parents[1]),
+    ]
     real = Path(path).resolve()
     inside = any(real.is_relative_to(Path(folder).resolve()) for folder in installed)
     return not inside and not {"site-packages", "dist-packages"} & set(real.parts)

@@ -42,7 +42,7 @@ def _parsed(text: str) -> Any:
 
 
 def _equal(typed: Any, stored: Any, spellings: Mapping[str, Spelling]) -> bool:
-    """Compare a parsed label with stored content, in which parameters at their default are absent."""
+    """Compare a parsed label with stored content, which lacks parameters at their default."""
     if isinstance(stored, list):
         typed = typed if isinstance(typed, list) else [typed]
         pairs = zip(typed, stored, strict=False)

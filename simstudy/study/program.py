@@ -80,7 +80,7 @@ class Program:
         return as_experiment(self.code.find(self._component.target))
 
     def generator(self, factors: Mapping[str, Any]) -> Bound:
-        """The experiment's `generate` for realised `factors`, some of which only methods may take."""
+        """`generate` with realised `factors`, less those that only methods take."""
         generate = self.experiment.generate
         return Bound(self._component, generate, _signature(generate).accepted(factors))
 

@@ -3,6 +3,7 @@
 import re
 from itertools import count, groupby, pairwise
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -65,7 +66,7 @@ def _as_yaml(node: Node) -> yaml.Node:
     )
 
 
-def _place(path: Path, mark: "yaml.Mark | None") -> str:
+def _place(path: Path, mark: Any) -> str:
     return f"{path}, line {mark.line + 1 if mark else 1}"
 
 

@@ -24,34 +24,25 @@ from simstudy.ica.compiled import (
 from simstudy.ica.methods.contrasts import mean_slope, nonlinearity
 from simstudy.numeric import Array, Rng
 
-WIDTH = 4 * LANES
+# Two tiles of 100 rows must fit the first-level cache; at twice the width, the speed halves.
+WIDTH = 2 * LANES
 # Each lane adds up this many tiles in the data's precision before float64 takes over.
-TILES_PER_SUM = 64
+TILES_PER_SUM = 128
 
 
 @inlined
 def _row(tiles: Array, at: int) -> Any:
-    return (
-        load(tiles, at),
-        load(tiles, at + LANES),
-        load(tiles, at + 2 * LANES),
-        load(tiles, at + 3 * LANES),
-    )
+    return load(tiles, at), load(tiles, at + LANES)
 
 
 @inlined
 def _add_scaled(y: Any, weight: float, z: Any) -> Any:
-    return (
-        fma(weight, z[0], y[0]),
-        fma(weight, z[1], y[1]),
-        fma(weight, z[2], y[2]),
-        fma(weight, z[3], y[3]),
-    )
+    return fma(weight, z[0], y[0]), fma(weight, z[1], y[1])
 
 
 @inlined
 def _project(tiles: Array, at: int, w: Array) -> Any:
-    y = (zero(tiles), zero(tiles), zero(tiles), zero(tiles))
+    y = zero(tiles), zero(tiles)
     for row in range(len(w)):
         y = _add_scaled(y, w[row], _row(tiles, at + row * WIDTH))
     return y
@@ -88,17 +79,14 @@ def _sweep(
     for done in range(1, n_tiles + 1):
         g0, s0 = nonlinearity(y[0], contrast)
         g1, s1 = nonlinearity(y[1], contrast)
-        g2, s2 = nonlinearity(y[2], contrast)
-        g3, s3 = nonlinearity(y[3], contrast)
-        slopes += (s0 + s1) + (s2 + s3)
+        slopes += s0 + s1
         # The next tile is projected in the same loop, so that fetching it overlaps the arithmetic.
         ahead = at + step if done < n_tiles else at
-        y = (zero(tiles), zero(tiles), zero(tiles), zero(tiles))
+        y = zero(tiles), zero(tiles)
         for row in range(rows):
             y = _add_scaled(y, w[row], _row(tiles, ahead + row * WIDTH))
             z = _row(tiles, at + row * WIDTH)
-            partial = fma(z[1], g1, fma(z[0], g0, load(lanes, row * LANES)))
-            store(lanes, row * LANES, fma(z[3], g3, fma(z[2], g2, partial)))
+            store(lanes, row * LANES, fma(z[1], g1, fma(z[0], g0, load(lanes, row * LANES))))
         at = ahead
         if done % TILES_PER_SUM == 0 or done == n_tiles:
             for row in range(rows):
@@ -154,8 +142,8 @@ def _drop_direction(tiles: Array, n_samples: int, basis: Array, w: Array) -> Non
         y = _project(tiles, source, direction)
         for row in range(rows - 1):
             z = _add_scaled(_row(tiles, source + row * WIDTH), weights[row], y)
-            for part in range(4):
-                store(tiles, target + row * WIDTH + part * LANES, z[part])
+            store(tiles, target + row * WIDTH, z[0])
+            store(tiles, target + row * WIDTH + LANES, z[1])
 
 
 @compiled

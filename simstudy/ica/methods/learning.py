@@ -121,7 +121,7 @@ def _learn(
     heavy = np.full(len(w), tails == "heavy")
     for rate in rates:
         if tails == "auto":
-            # The nonlinear PCA rule lets the outputs' scale drift, and the test is for unit variance.
+            # The test is for unit variance, and the rules let the outputs' scale drift.
             y = w @ samples.T
             y /= y.std(axis=1, keepdims=True)
             tanh = np.tanh(y)

@@ -9,6 +9,18 @@ from simstudy.numeric import Array, Finite, Positive, Rng, Size
 
 # Moves a draw from [0, 1) to the middle of its step, so that it is never at either end.
 _HALF_STEP = 2.0**-54
+# Numba's samplers give NumPy's values, up to three times faster, but cost more to call.
+_COMPILED_FROM = 4096
+
+
+@compiled
+def _standard_normal(rng: Rng, size: Size) -> Array:
+    return rng.standard_normal(size)
+
+
+@compiled
+def _standard_exponential(rng: Rng, size: Size) -> Array:
+    return rng.standard_exponential(size)
 
 
 @compiled
@@ -37,14 +49,16 @@ def t(rng: Rng, size: Size, df: Positive) -> Array:
 @builtin(revision=1, quantile=lambda u, rate: -np.log1p(-u) / rate)
 def exponential(rng: Rng, size: Size, rate: Positive = 1.0) -> Array:
     """Exponential, with mean 1 / rate."""
-    draws = rng.standard_exponential(size)
+    is_large = size[0] * size[1] >= _COMPILED_FROM
+    draws = _standard_exponential(rng, size) if is_large else rng.standard_exponential(size)
     return draws if rate == 1 else draws / rate
 
 
 @builtin(revision=1, quantile=lambda u, mean, sd: mean + sd * special.ndtri(u))
 def normal(rng: Rng, size: Size, mean: Finite = 0.0, sd: Positive = 1.0) -> Array:
     """Normal."""
-    draws = rng.standard_normal(size)
+    is_large = size[0] * size[1] >= _COMPILED_FROM
+    draws = _standard_normal(rng, size) if is_large else rng.standard_normal(size)
     return draws if (mean, sd) == (0, 1) else mean + sd * draws
 
 

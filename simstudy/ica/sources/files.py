@@ -19,7 +19,7 @@ MAX_PIXELS = 50_000_000
 
 
 def _find_data(rows: list[Row]) -> tuple[list[str], int] | None:
-    """The header is the last row above the numbers. Without one, the columns are called 1, 2, ..."""
+    """The header is the last row above the numbers. With none, columns are called 1, 2, ..."""
     for start, ((line, cells), (_, below)) in enumerate(pairwise(rows[:50])):
         over_numbers = [a for a, b in zip(cells, below, strict=False) if looks_numeric(b)]
         # A header may hold a year or the like, but not only that.
@@ -86,7 +86,9 @@ def csv(
     table = _columns(file, tuple(columns) if columns else None)
     if not resample:
         return table[: size[0], : size[1]].copy()
-    return table[rng.integers(len(table), size=size), np.arange(size[1]) % table.shape[1]]
+    return np.asarray(
+        table[rng.integers(len(table), size=size), np.arange(size[1]) % table.shape[1]]
+    )
 
 
 @lru_cache(maxsize=64)
@@ -98,7 +100,7 @@ def _picture(file: Path, side: int) -> Array:
             grey = (ImageOps.exif_transpose(image) or image).convert("F")
     except (OSError, Image.DecompressionBombError):
         raise ValueError(f"{file.name} is not an image that can be read") from None
-    return np.asarray(ImageOps.fit(grey, (side, side)), dtype=float).reshape(-1) / 255
+    return np.array(ImageOps.fit(grey, (side, side)), dtype=float).reshape(-1)
 
 
 def _check_images(files: Sequence[Path], n_samples: int = 1, n_components: int = 0) -> None:
@@ -112,5 +114,5 @@ def _check_images(files: Sequence[Path], n_samples: int = 1, n_components: int =
 
 @builtin(revision=1, check=_check_images)
 def images(rng: Rng, size: Size, files: Sequence[Path]) -> Array:
-    """Pictures in grey, one to a column, each cropped to a square and scaled to n_samples pixels."""
+    """Pictures in grey, one to a column, cropped to a square and scaled to n_samples pixels."""
     return np.column_stack([_picture(file, isqrt(size[0])) for file in files[: size[1]]])

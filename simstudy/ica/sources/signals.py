@@ -31,7 +31,7 @@ def square(rng: Rng, size: Size, cycles: Positive = 11.0) -> Array:
 @builtin(revision=1)
 def sawtooth(rng: Rng, size: Size, cycles: Positive = 13.0) -> Array:
     """A ramp from -1 to 1, repeated."""
-    return 2 * _turns(rng, size, cycles) - 1
+    return np.asarray(2 * _turns(rng, size, cycles) - 1)
 
 
 @builtin(revision=1)

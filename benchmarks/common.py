@@ -1,0 +1,87 @@
+"""What the benchmarks share: the published scenarios, a scikit-learn loop, and timed runs."""
+
+import itertools
+import json
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import yaml
+from llvmlite.binding import get_host_cpu_name
+from sklearn.decomposition import FastICA
+from threadpoolctl import threadpool_info
+
+import simstudy.ica  # noqa: F401  Loads every BLAS, so that all are limited and listed.
+
+DRAWS = {
+    "t(df=2)": lambda rng, size: rng.standard_t(2, size),
+    "exponential": lambda rng, size: rng.standard_exponential(size),
+    "lognormal": lambda rng, size: rng.lognormal(size=size),
+}
+GRID = {
+    "source": list(DRAWS),
+    "n_samples": [100, 1000, 5000, 10000],
+    "n_components": [2, 5, 10, 50, 100],
+}
+SCENARIOS = list(itertools.product(*GRID.values()))
+# Our 1e-4 on |w -+ w_old|, as scikit-learn's 1 - |cos|.
+SAME_SETTINGS = {"algorithm": "deflation", "fun": "cube", "tol": 5e-9, "max_iter": 1000}
+
+
+def print_machine():
+    import sklearn
+
+    blas = {
+        f"{b['internal_api']} {b.get('architecture')}"
+        for b in threadpool_info()
+        if b["user_api"] == "blas"
+    }
+    print(f"{get_host_cpu_name()}; {', '.join(blas)}; scikit-learn {sklearn.__version__}")
+
+
+def mixed(rng, source, n, k):
+    sources = DRAWS[source](rng, (n, k))
+    return sources, sources @ rng.random((k, k)).T
+
+
+def sklearn_replication(rng, source, n, k, dtype=np.float64, **settings):
+    """One replication as a careful user would write it. Returns c_cross and c_max."""
+    sources, data = mixed(rng, source, n, k)
+    peer = FastICA(min(k, n - 1), random_state=int(rng.integers(2**31)), **SAME_SETTINGS | settings)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = peer.fit_transform(data.astype(dtype, copy=False))
+    sources = (sources - sources.mean(axis=0)) / sources.std(axis=0)
+    matrix = abs(sources.T @ found) / (n * found.std(axis=0))
+    maxima = matrix.max(axis=0)
+    return (matrix.sum() - maxima.sum()) / (matrix.size - len(maxima)), maxima.mean()
+
+
+def seconds(function, *arguments, **options):
+    started = time.perf_counter()
+    function(*arguments, **options)
+    return time.perf_counter() - started
+
+
+def write_study(folder, study):
+    path = Path(folder, "study.yaml")
+    path.write_text(yaml.safe_dump(study, sort_keys=False))
+    return path
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "simstudy", *map(str, arguments)]
+
+
+def timed_run(study, out, *options):
+    """The wall seconds of `simstudy run`, from start to exit."""
+    arguments = command("run", study, "--out", out, *options)
+    return seconds(subprocess.run, arguments, check=True, capture_output=True)
+
+
+def compute_seconds(out):
+    """Those that the last run spent drawing, fitting and scoring, over all its workers."""
+    return json.loads(Path(out, "provenance.json").read_text())[-1]["compute_seconds"]
