@@ -1,5 +1,6 @@
 """Which replications are drawn. `run` draws them, and the folder keeps them for `report`."""
 
+from simstudy.study.matching import select
 from simstudy.study.outline import Outline
 from simstudy.study.values import digest
 
@@ -12,8 +13,9 @@ def chosen(outline: Outline) -> dict[int, str]:
     Each comes with a name that changes when its drawing would.
     """
     first: dict[tuple[str, ...], int] = {}
-    for index, case in enumerate(outline.scenarios):
-        first.setdefault(tuple(x for x in case.levels.values() if isinstance(x, str)), index)
+    for index in select(outline, outline.draw):
+        levels = outline.scenarios[index].levels.values()
+        first.setdefault(tuple(level for level in levels if isinstance(level, str)), index)
     methods = [method.model_dump() for method in outline.methods]
     return {
         index: digest([outline.seed, outline.scenarios[index].model_dump(), methods])

@@ -33,7 +33,7 @@ def curves(frame: pd.DataFrame, panels: Panels, y_title: str, *, zero_line: bool
     inches = (
         canvas.PANEL_INCHES
         if is_numeric
-        else (max(3.5, min(0.09 * len(levels) * len(hues), 6)), 3.4)
+        else (max(3.5, min(0.11 * len(levels) * max(len(hues), 2.5), 6)), 3.4)
     )
     figure, parts = panels.lay_out(frame, inches, sharey=True)
     for ax, part in parts:
@@ -50,14 +50,14 @@ def curves(frame: pd.DataFrame, panels: Panels, y_title: str, *, zero_line: bool
             if PUBLISHED in line:
                 ax.plot(x, line[PUBLISHED], "x", color="black", markersize=5, mew=0.8)
         if is_numeric:
-            scale_x(ax, levels)
+            scale_x(ax, part[panels.x], is_log=wants_log(levels, 10))
         else:
             name_ticks(ax, levels)
             ax.set_xlim(-0.5, len(levels) - 0.5)
             ax.xaxis.grid(visible=False)
         if zero_line:
             ax.axhline(0, color="0.3", linewidth=0.8)
-        else:
+        elif not is_numeric or wants_log(levels, 10):
             scale_y(ax, frame[Y])
     handles: dict[Any, Any] = {
         hue: Line2D([], [], color=colours[hue], marker=markers[hue]) for hue in hues if panels.hue
@@ -77,12 +77,13 @@ def _band(ax: Axes, x: Any, line: pd.DataFrame, style: dict[str, Any]) -> None:
 
 def heatmap(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
     """Means, with `x` down and `hue` across."""
-    down = list(frame[panels.x].unique())
-    across = list(frame[panels.hue].unique()) if panels.hue else [""]
-    inches = (min(max(3.2, 1.1 + 0.55 * len(across)), 6), min(max(2.6, 1.2 + 0.22 * len(down)), 6))
+    n_down, n_across = frame[panels.x].nunique(), frame[panels.hue].nunique() if panels.hue else 1
+    labels = 0.07 * min(frame[panels.x].astype(str).str.len().max(), 26)
+    inches = (min(max(3.2, 0.9 + labels + 0.55 * n_across), 7), min(max(2.6, 1.2 + 0.22 * n_down), 6))
     figure, parts = panels.lay_out(frame, inches)
     for ax, part in parts:
         means = part.assign(_across=part[panels.hue] if panels.hue else "")
+        down, across = list(means[panels.x].unique()), list(means["_across"].unique())
         grid = means.pivot(index=panels.x, columns="_across", values="mean").reindex(
             index=down, columns=across
         )
@@ -114,15 +115,16 @@ def heatmap(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
 def spread(frame: pd.DataFrame, panels: Panels, y_title: str) -> Figure:
     """Boxes of Y over replications, with whiskers that hold the middle 95%."""
     hues = [level for level, _ in panels.hues(frame)]
-    levels = list(frame[panels.x].unique())
-    levels = levels[:: -(-len(levels) * len(hues) // MAX_BOXES)]
+    every = list(frame[panels.x].unique())
+    kept = every[:: -(-len(every) * len(hues) // MAX_BOXES)]
     colours = canvas.colours(hues)
     inches = (
-        max(3.5, 0.1 * len(levels) * len(hues)),
+        max(3.5, 0.1 * len(kept) * len(hues)),
         2.8 if layout.is_numeric(frame, panels.x) else 3.4,
     )
     figure, parts = panels.lay_out(frame, inches, sharey=True)
     for ax, part in parts:
+        levels = [level for level in part[panels.x].unique() if level in kept] or kept
         for hue, group in panels.hues(part):
             by_level = {x: y.dropna() for x, y in group.groupby(panels.x)[Y] if x in levels}
             boxes = {
@@ -144,7 +146,8 @@ def spread(frame: pd.DataFrame, panels: Panels, y_title: str) -> Figure:
         name_ticks(ax, levels)
         ax.set_xlim(-0.5, len(levels) - 0.5)
         ax.xaxis.grid(visible=False)
-        scale_y(ax, frame[Y].quantile([0, 0.025, 0.975]).iloc[int(frame[Y].min() > 0) :])
+        if frame[Y].min() > 0:
+            scale_y(ax, frame[Y].quantile(np.linspace(0.025, 0.975, 39)))
     panels.label(figure, panels.title(panels.x), y_title)
     panels.legend(figure, {hue: Patch(color=colours[hue]) for hue in hues if panels.hue})
     return figure
@@ -163,7 +166,7 @@ def against_published(comparison: Comparison, titles: dict[str, str]) -> Figure:
         ax.set(
             title=for_figure(titles.get(metric, metric)), xlabel="Reference mean", ylabel="Our mean"
         )
-        if wants_log(ends, 1000):
+        if min(ends) > 0 and wants_log(cells["mean"], 1000):
             ax.set(xscale="log", yscale="log")
     z = comparison.cells["z"].clip(upper=1e3)
     sns.histplot(x=z, bins=20, binrange=(0, max(z.max(), comparison.bound)), ax=axes[-1])

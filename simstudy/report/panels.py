@@ -18,6 +18,7 @@ from simstudy.report.text import for_figure
 
 MAX_TICKS = 8
 MAX_HUES = 12
+MAX_METHOD_HUES = 6
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Panels:
         x, hue = (name and layout.dimension(findings, name) for name in (x, hue))
         methods = ["method"] * (frame["method"].nunique() > 1)
         free = [name for name in layout.varying(findings, frame) + methods if name not in (x, hue)]
+        if not x and "method" in free and frame["method"].nunique() > MAX_METHOD_HUES:
+            x = free.pop()
         x = x or (free.pop(0) if free else "method")
         if hue is None:
             order = sorted(free, key=lambda name: name != "method")
@@ -62,8 +65,9 @@ class Panels:
     def label(self, figure: Figure, x: str, y: str) -> None:
         for ax in figure.axes:
             ax.set(xlabel="", ylabel="")
+        y = y[:1].upper() + y[1:] if " " in y and "_" not in y.split()[0] else y
         figure.supxlabel(x, fontsize="medium")
-        figure.supylabel(textwrap.fill(y, int(figure.get_figheight() * 11)), fontsize="medium")
+        figure.supylabel(textwrap.fill(y, int(figure.get_figheight() * 13)), fontsize="medium")
 
     def legend(self, figure: Figure, handles: Mapping[Any, Any]) -> None:
         if handles:
@@ -87,20 +91,22 @@ def wrapped(level: Any, width: int) -> str:
 
 
 def wants_log(values: Any, ratio: float) -> bool:
-    """Whether the values are positive and span at least `ratio`."""
+    """Whether the values are positive, span `ratio`, and lie more evenly on a log axis."""
     finite = np.asarray(values, dtype=float)
     finite = finite[np.isfinite(finite)]
-    return bool(len(finite) and finite.min() > 0 and finite.max() >= ratio * finite.min())
+    if not (len(finite) and finite.min() > 0 and finite.max() >= ratio * finite.min()):
+        return False
+    linear, log = (abs((v.mean() - v.min()) / np.ptp(v) - 0.5) for v in (finite, np.log(finite)))
+    return bool(log < linear)
 
 
 def _plain(value: float, _: Any) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:g}"
+    return f"{value / 1000:g}k" if 1000 <= abs(value) < 1e6 and value % 500 == 0 else f"{value:g}"
 
 
-def scale_x(ax: Axes, levels: Any) -> None:
-    """A log axis where the levels are closer to geometric than to evenly spaced."""
+def scale_x(ax: Axes, levels: Any, *, is_log: bool) -> None:
+    """Ticks at the levels themselves, where there is room."""
     levels = np.unique(levels)
-    is_log = wants_log(levels, 10) and np.median(levels) < 0.4 * levels.max()
     if is_log:
         ax.set_xscale("log")
         ax.xaxis.set_minor_locator(NullLocator())
@@ -108,9 +114,7 @@ def scale_x(ax: Axes, levels: Any) -> None:
     if len(levels) <= MAX_TICKS or is_log:
         kept = [0]
         for index in range(1, len(levels)):
-            if places[index] - places[kept[-1]] > 0.075 * np.ptp(places) * (
-                1 + (levels[index] >= 1000)
-            ):
+            if places[index] - places[kept[-1]] > 0.03 * len(_plain(levels[index], None)) * np.ptp(places):
                 kept.append(index)
         ax.set_xticks(levels[kept])
     ax.xaxis.set_major_formatter(FuncFormatter(_plain))

@@ -11,6 +11,7 @@ from simstudy.study import limits
 from simstudy.study.checks import Distinct, check_scenario, check_settings
 from simstudy.study.functions import Finder, Found
 from simstudy.study.grid import Grid, Scenario
+from simstudy.study.matching import select
 from simstudy.study.model import Job, Study
 from simstudy.study.nodes import Node, from_python
 from simstudy.study.program import as_experiment
@@ -70,9 +71,11 @@ def load_study(
         document["reference"] = Node(reference.name, root.where)
     text = write_yaml(document)
     made = [scenario for scenario, _ in scenarios]
-    return Study(
-        name, folder, settings, job, grid.factors, grid.defaults, made, costs, reference, text
-    )
+    study = Study(
+        name, folder, settings, job, grid.factors, grid.defaults, made, costs, reference, text)
+    with nodes["draw"].blamed():
+        select(study.outline, settings.draw)
+    return study
 
 
 def _find_experiment(node: Node, finder: Finder, experiments: Mapping[str, str]) -> Found:

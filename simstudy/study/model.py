@@ -82,6 +82,7 @@ class Study:
             spellings={role: _spellings(values) for role, values in roles.items()},
             reference=self.reference.name if self.reference else None,
             tables=self.settings.tables,
+            draw=self.settings.draw,
             layout=list(experiment.layout),
             titles=dict(experiment.titles),
         )

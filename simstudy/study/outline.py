@@ -63,6 +63,7 @@ class Outline(Record):
     """By factor, METHODS or METRICS, and then by label."""
     reference: str | None
     tables: TableOptions
+    draw: dict[str, Any]
     layout: list[str]
     titles: dict[str, str]
 

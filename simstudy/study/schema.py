@@ -87,6 +87,8 @@ class StudyFile(Strict):
     reference: str | None = None
     """A CSV file of published values, relative to this file."""
     tables: TableOptions = TableOptions()
+    draw: Block = {}
+    """Levels of the scenarios whose first replication may be drawn. Default: any."""
 
 
 _PLUGGABLE = ("experiment", "methods", "metrics")
