@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
-from distributed import Client
+from distributed import Client, Security
 from pydantic import BaseModel
 
 from simstudy.engine.backends import Run
@@ -96,11 +96,25 @@ def _options_of(cluster_class: Any) -> list[str]:
     ]
 
 
+@contextmanager
+def _temporary_keys(shared: Path) -> Iterator[Security]:
+    """In a folder that the jobs can see, and that only the user can enter."""
+    made = Security.temporary()
+    with tempfile.TemporaryDirectory(prefix=".simstudy-keys-", dir=shared.absolute()) as folder:
+        files = {}
+        for kind, text in (("key", made.tls_worker_key), ("cert", made.tls_worker_cert)):
+            path = Path(folder, f"{kind}.pem")
+            path.touch(0o600)
+            path.write_text(text)
+            files |= {f"tls_{role}_{kind}": str(path) for role in ("client", "scheduler", "worker")}
+        yield Security(require_encryption=True, tls_ca_file=files["tls_worker_cert"], **files)
+
+
 def _with_defaults(file: ClusterFile, logs: Path, stack: ExitStack) -> dict[str, Any]:
     options = dict(file.options)
-    # Jobs read the keys from here, so it must be shared; only the user can enter it.
     shared = Path(options.get("shared_temp_directory") or Path.home()).expanduser()
-    keys = stack.enter_context(tempfile.TemporaryDirectory(prefix=".simstudy-keys-", dir=shared))
+    is_secure = options.get("security") is not False
+    options["security"] = stack.enter_context(_temporary_keys(shared)) if is_secure else None
     scheduler = {"dashboard_address": LOOPBACK_HTTP, "dashboard": False}
     scheduler |= options.get("scheduler_options") or {}
     interface = options.get("interface") or dask.config.get(f"jobqueue.{file.kind}.interface", None)
@@ -108,18 +122,10 @@ def _with_defaults(file: ClusterFile, logs: Path, stack: ExitStack) -> dict[str,
         scheduler["host"] = socket.gethostname()
     # The batch system enforces memory; a Dask worker near its limit would pause for ever.
     arguments = ["--dashboard-address", LOOPBACK_HTTP, "--no-dashboard", "--memory-limit", "0"]
+    options["worker_extra_args"] = [*arguments, *options.get("worker_extra_args", [])]
+    options["scheduler_options"] = scheduler
     defaults = {"processes": options["cores"], "job_name": "simstudy", "log_directory": str(logs)}
-    return (
-        defaults
-        | options
-        | {
-            "security": options.get("security", True) or None,
-            "shared_temp_directory": keys,
-            "scheduler_options": scheduler,
-            "worker_extra_args": [*arguments, *options.get("worker_extra_args", [])],
-            "silence_logs": options.get("silence_logs", logging.CRITICAL),
-        }
-    )
+    return defaults | {"silence_logs": logging.CRITICAL} | options
 
 
 @contextmanager

@@ -36,6 +36,8 @@ class _Worker:
     refusal: str | None = None
     tasks: dict[Future[Any], Batch | None] = field(default_factory=dict)
     """None stands for the check of its versions."""
+    futures: set[Any] = field(default_factory=set)
+    """The Dask futures that are still held on it."""
 
 
 def _receive(payload: bytes, is_ours: bool) -> Any:
@@ -96,7 +98,10 @@ class Pool:
     def _submit(self, worker: _Worker | None, function: Any, *arguments: Any) -> Any:
         pinned = [worker.address] if worker else None
         key = f"simstudy-{uuid4().hex}"
-        return self._client.submit(function, *arguments, key=key, workers=pinned)
+        future = self._client.submit(function, *arguments, key=key, workers=pinned)
+        if worker:
+            worker.futures.add(future)
+        return future
 
     def _start(self, worker: _Worker, batch: Batch | None, function: Any, *arguments: Any) -> None:
         future = self._submit(worker, function, *arguments)
@@ -106,6 +111,7 @@ class Pool:
             try:
                 return await self._client.gather(future, asynchronous=True)
             finally:
+                worker.futures.discard(future)
                 future.release()
 
         task = asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
@@ -178,8 +184,7 @@ class Pool:
         self._forget(self._workers.pop(worker.address))
 
     def _forget(self, worker: _Worker) -> None:
-        for task in worker.tasks:
-            task.cancel()
         worker.tasks.clear()
-        if worker.job is not None:
-            worker.job.release()
+        # This also ends the waits for them. Cancelling those would make Dask log tracebacks.
+        for future in worker.futures.copy():
+            future.release()

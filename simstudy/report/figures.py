@@ -79,7 +79,10 @@ def heatmap(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
     """Means, with `x` down and `hue` across."""
     n_down, n_across = frame[panels.x].nunique(), frame[panels.hue].nunique() if panels.hue else 1
     labels = 0.07 * min(frame[panels.x].astype(str).str.len().max(), 26)
-    inches = (min(max(3.2, 0.9 + labels + 0.55 * n_across), 7), min(max(2.6, 1.2 + 0.22 * n_down), 6))
+    inches = (
+        min(max(3.2, 0.9 + labels + 0.55 * n_across), 7),
+        min(max(2.6, 1.2 + 0.22 * n_down), 6),
+    )
     figure, parts = panels.lay_out(frame, inches)
     for ax, part in parts:
         means = part.assign(_across=part[panels.hue] if panels.hue else "")

@@ -97,7 +97,7 @@ def wants_log(values: Any, ratio: float) -> bool:
     if not (len(finite) and finite.min() > 0 and finite.max() >= ratio * finite.min()):
         return False
     linear, log = (abs((v.mean() - v.min()) / np.ptp(v) - 0.5) for v in (finite, np.log(finite)))
-    return bool(log < linear)
+    return bool(log < linear + 1e-9)  # Two values lie evenly on both.
 
 
 def _plain(value: float, _: Any) -> str:
@@ -114,7 +114,9 @@ def scale_x(ax: Axes, levels: Any, *, is_log: bool) -> None:
     if len(levels) <= MAX_TICKS or is_log:
         kept = [0]
         for index in range(1, len(levels)):
-            if places[index] - places[kept[-1]] > 0.03 * len(_plain(levels[index], None)) * np.ptp(places):
+            if places[index] - places[kept[-1]] > 0.03 * len(_plain(levels[index], None)) * np.ptp(
+                places
+            ):
                 kept.append(index)
         ax.set_xticks(levels[kept])
     ax.xaxis.set_major_formatter(FuncFormatter(_plain))

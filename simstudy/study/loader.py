@@ -72,7 +72,8 @@ def load_study(
     text = write_yaml(document)
     made = [scenario for scenario, _ in scenarios]
     study = Study(
-        name, folder, settings, job, grid.factors, grid.defaults, made, costs, reference, text)
+        name, folder, settings, job, grid.factors, grid.defaults, made, costs, reference, text
+    )
     with nodes["draw"].blamed():
         select(study.outline, settings.draw)
     return study
