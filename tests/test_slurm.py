@@ -1,0 +1,128 @@
+import json
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from slurm import running_slurm
+from support import (
+    ROOT,
+    SIMSTUDY,
+    assert_same_rows,
+    run,
+    started,
+    stored_rows,
+    toy,
+    wait_for,
+    write,
+)
+
+import simstudy
+
+EXAMPLES = ROOT / "examples" / "cluster"
+KEYLESS_CLIENT = """
+import socket, ssl, sys
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+with socket.create_connection(("127.0.0.1", int(sys.argv[1])), timeout=20) as plain:
+    wrapped = context.wrap_socket(plain)
+    try:
+        greeting = wrapped.recv(1)
+    except (ssl.SSLError, ConnectionError):
+        greeting = b""
+print("admitted" if greeting else "refused")
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with running_slurm() as cluster:
+        yield cluster
+
+
+def example(extra=""):
+    text = (EXAMPLES / "slurm.yaml").read_text().replace("16", "2").replace("jobs: 4", "jobs: 1")
+    return write("slurm.yaml", text + extra)
+
+
+def driver(slurm, extra=""):
+    study = write("study.yaml", json.dumps(toy(replications=300)))
+    command = [*SIMSTUDY, "run", study, "--out=out", "--no-figures", "--cluster", example(extra)]
+    return started([*slurm.inside, *command], TOY_SECONDS="0.03", HOME=os.getcwd())
+
+
+def test_a_study_survives_a_cancelled_job_and_leaves_none_behind(slurm):
+    with driver(slurm) as process:
+        wait_for(lambda: stored_rows("out"))
+        (job,) = slurm.jobs()
+        slurm("scancel", job)
+        assert process.wait(200) == 0
+    wait_for(lambda: not slurm.jobs(), 30)
+    assert f"Job {job} has ended; submitting another." in Path("log.txt").read_text()
+    assert_same_rows(simstudy.load("out"), run("study.yaml", "here"))
+
+
+def test_the_defaults_are_safe_and_a_signal_ends_the_jobs(slurm):
+    with driver(slurm, "job_script_prologue: export TOY_SECONDS=0.3\n") as process:
+        wait_for(lambda: stored_rows("out"))
+        script = " ".join(slurm("scontrol", "write", "batch_script", slurm.jobs()[0], "-"))
+        assert "#SBATCH -t 01:00:00" in script
+        port = re.search(r"tls://[\w.]+:(\d+)", script)[1]
+        (keys,) = Path().glob(".simstudy-keys-*")
+        assert [path.stat().st_mode & 0o077 for path in [keys, *keys.iterdir()]] == [0] * 3
+        listeners = " ".join(slurm("ss", "--listening", "--tcp", "--numeric", "--processes"))
+        ours = re.findall(r'(\S+):(\d+) \S+ users:\(\("(?!slurm)', listeners)
+        assert ("127.0.0.1", port) in ours
+        # What would be open to other hosts must speak TLS, which an HTTP server does not.
+        for exposed in {port, *(number for host, number in ours if host != "127.0.0.1")}:
+            assert slurm(sys.executable, "-c", KEYLESS_CLIENT, exposed) == ["refused"]
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 130
+    wait_for(lambda: not slurm.jobs(), 30)
+    assert not keys.exists()
+
+
+def test_a_wrong_partition_ends_the_run_with_slurms_message(slurm):
+    with driver(slurm, "queue: nowhere\n") as process:
+        assert process.wait(100) == 1
+    said = Path("log.txt").read_text()
+    assert "invalid partition specified: nowhere" in said
+    assert "Traceback" not in said
+
+
+@pytest.mark.slow
+def test_jobs_that_cannot_start_a_worker_end_the_run_with_their_log(slurm):
+    with driver(slurm, "python: /no/such/python\n") as process:
+        assert process.wait(200) == 1
+    assert "/no/such/python: No such file" in Path("log.txt").read_text()
+
+
+@pytest.mark.slow
+def test_the_one_node_recipe_resubmits_itself_until_done(slurm, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("TOY_SECONDS", "0.03")
+    study = write("study.yaml", json.dumps(toy(replications=300)))
+    recipe = write("job.sbatch", (EXAMPLES / "one-node.sbatch").read_text().replace("=32", "=2"))
+    (job,) = slurm("sbatch", "--parsable", recipe, study, "--out=out", "--no-figures")
+    wait_for(lambda: stored_rows("out"))
+    slurm("scancel", "--batch", "--signal=USR1", job)
+    wait_for(lambda: not slurm.jobs())
+    assert set(simstudy.load("out").replications["run"]) == {1, 2}
+    assert_same_rows(simstudy.load("out"), run(study, "here"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("kind: slurm", "kind: slrum", "line 2: unknown kind 'slrum'; did you mean 'slurm'"),
+        ("walltime", "wall_time", "line 6: unknown option 'wall_time'; did you mean 'walltime'"),
+        ("memory: 2 GB", "", "'memory' is missing"),
+    ],
+)
+def test_a_faulty_cluster_file_is_refused_before_any_work(old, new, message):
+    write("slurm.yaml", example().read_text().replace(old, new))
+    with pytest.raises(simstudy.InputError, match=message):
+        simstudy.run(toy(), "out", cluster="slurm.yaml")
+    assert not Path("out").exists()

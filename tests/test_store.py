@@ -1,0 +1,151 @@
+import json
+import resource
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import (
+    DATA,
+    SIMSTUDY,
+    assert_same_rows,
+    cli,
+    run,
+    started,
+    stored_rows,
+    toy,
+    wait_for,
+    write,
+)
+
+import simstudy
+from simstudy import InputError
+from simstudy.engine import queue
+from simstudy.store import folder, parts, writer
+
+
+def stored_parts():
+    return sorted(Path("out/store/parts").iterdir())
+
+
+@pytest.mark.parametrize("version", range(1, folder.FORMAT + 1))
+def test_a_folder_of_each_released_format_opens_whole(version):
+    """Never remake these folders: they stand for results that users have stored."""
+    kept = DATA / f"format-{version}"
+    results = simstudy.load(shutil.copytree(kept, "out"))
+    expected = pd.read_parquet(kept / "replications.parquet")
+    pd.testing.assert_frame_equal(
+        results.replications[list(expected)], expected, check_exact=True, check_dtype=False
+    )
+    summary = pd.read_csv(kept / "summary.csv")
+    pd.testing.assert_frame_equal(results.summary[list(summary)], summary, check_dtype=False)
+    assert results.compare().table["reference_mean"].tolist() == [0]
+    topped = run("out/study/study.yaml", replications=6).replications
+    sound = expected.loc[expected[["error", "root"]].notna().all(axis=1), "id"]
+    assert topped.set_index("id").loc[sound, "run"].le(2).all()
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-9], lambda b: b"", lambda b: b[:99] + b"?" + b[100:]]
+)
+def test_a_damaged_part_is_named_set_aside_and_recomputed(damage, capsys):
+    run(toy(replications=5))
+    whole = run(toy())
+    part = stored_parts()[0]
+    part.write_bytes(damage(part.read_bytes()))
+    with pytest.warns(UserWarning, match=f"{part.name} is damaged"):
+        assert len(simstudy.load("out").replications) == 10
+    assert_same_rows(run(toy()), whole)
+    assert f"{part.name} is damaged" in capsys.readouterr().out
+    assert Path("out/store/damaged", part.name).exists()
+
+
+@pytest.mark.parametrize("name", ["provenance.json", "store/outline.json", "store/outputs.json"])
+def test_a_damaged_record_costs_no_rows(name):
+    first = run(toy())
+    write(f"out/{name}", "{ not")
+    assert run(toy()).replications.equals(first.replications)
+
+
+def test_the_number_of_files_is_bounded(monkeypatch):
+    expected = run(toy(replications=100), "plain")
+    monkeypatch.setattr(queue, "MAX_BATCH_ROWS", 1)
+    monkeypatch.setattr(writer, "FLUSH_SECONDS", 0)
+    monkeypatch.setattr("simstudy.api.TICK_SECONDS", 0)
+    assert_same_rows(run(toy(replications=100)), expected)
+    assert 1 < len(stored_parts()) <= parts.MAX_PARTS
+
+
+def test_a_row_stored_twice_counts_once():
+    first = run(toy())
+    run(toy(replications=5), "other")
+    shutil.copytree("other/store/parts", "out/store/parts", dirs_exist_ok=True)
+    assert_same_rows(simstudy.load("out"), first)
+
+
+def test_a_folder_in_use_is_refused_but_can_be_reported_on():
+    study = write("study.yaml", json.dumps(toy(replications=500)))
+    command = [*SIMSTUDY, "run", study, "--out=out", "--workers=0"]
+    with started(command, TOY_SECONDS="0.2"):
+        wait_for(lambda: stored_rows("out"))
+        with pytest.raises(InputError, match="another run is using out"):
+            run(study)
+        assert "Partial results" in cli("report", "out").stdout
+        assert 'id="partial"' in Path("out/report.html").read_text()
+    assert run(study).complete
+
+
+def test_a_folder_that_is_not_ours_is_left_alone():
+    write("out/summary.csv", "mine")
+    with pytest.raises(InputError, match="not a simstudy result folder"):
+        run(toy())
+    with pytest.raises(InputError, match="not a simstudy result folder"):
+        run(toy(), "out/summary.csv")
+    assert [path.read_text() for path in Path("out").iterdir()] == ["mine"]
+
+
+def test_a_users_files_in_a_result_folder_are_kept():
+    run(toy())
+    mine = write("out/tables/mine.tex", "mine")
+    run(toy(grid={"n": [3, 6], "sd": [1, 2]}))
+    assert mine.read_text() == "mine"
+
+
+def test_a_newer_format_is_refused_by_name():
+    run(toy())
+    write("out/simstudy.json", '{"format": 99}')
+    for action in (lambda: run(toy()), lambda: simstudy.load("out")):
+        with pytest.raises(InputError, match=r"has format 99.*upgrade simstudy"):
+            action()
+
+
+def test_a_full_disk_stops_the_run_and_loses_nothing():
+    def small_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+
+    run(toy())
+    study = write("study.yaml", json.dumps(toy(replications=2000)))
+    command = [*SIMSTUDY, "run", study, "--out=out", "--workers=0"]
+    result = subprocess.run(command, capture_output=True, text=True, preexec_fn=small_files)
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: cannot write out/store/parts")
+    assert stored_rows("out") >= 20
+    assert_same_rows(run(study), run(study, "fresh"))
+
+
+def test_provenance():
+    write("study.yaml", json.dumps(toy()))
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Add the study"]):
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    run("study.yaml")
+    (record,) = json.loads(Path("out/provenance.json").read_text())
+    head = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True)
+    assert record["study_commit"] == head.strip()
+    assert record["versions"]["pandas"] == pd.__version__
+    assert record["started"] <= record["ended"]
+    assert record["rows_computed"] == 20
+    assert all(record[key] for key in ("blas", "cpu", "command"))
