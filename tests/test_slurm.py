@@ -50,7 +50,7 @@ def example(extra=""):
 def driver(slurm, extra=""):
     study = write("study.yaml", json.dumps(toy(replications=300)))
     command = [*SIMSTUDY, "run", study, "--out=out", "--no-figures", "--cluster", example(extra)]
-    return started([*slurm.inside, *command], TOY_SECONDS="0.03", HOME=os.getcwd())
+    return started([*slurm.inside, *command], TOY_SECONDS="0.03", HOME=str(Path.cwd()))
 
 
 def test_a_study_survives_a_cancelled_job_and_leaves_none_behind(slurm):

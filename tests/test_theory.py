@@ -1,8 +1,8 @@
 """Known limits of the mean of n (k - 1) mdi^2.
 
-JADE's and FOBI's are from Miettinen, Nordhausen and Taskinen, J. Stat. Softw. 76(2), 2017. FastICA's
-follow from the same authors' asymptotic variances: 3/7 for a uniform source, so 1 + 2 (3/7) with
-deflation and 1/2 + 3/7 with the symmetric scheme.
+JADE's and FOBI's are from Miettinen, Nordhausen and Taskinen, J. Stat. Softw. 76(2), 2017.
+FastICA's follow from the same authors' asymptotic variances: 3/7 for a uniform source, so
+1 + 2 (3/7) with deflation and 1/2 + 3/7 with the symmetric scheme.
 """
 
 import pytest

@@ -101,7 +101,7 @@ def _temporary_keys(shared: Path) -> Iterator[Security]:
     """In a folder that the jobs can see, and that only the user can enter."""
     made = Security.temporary()
     with tempfile.TemporaryDirectory(prefix=".simstudy-keys-", dir=shared.absolute()) as folder:
-        files = {}
+        files: dict[str, str] = {}
         for kind, text in (("key", made.tls_worker_key), ("cert", made.tls_worker_cert)):
             path = Path(folder, f"{kind}.pem")
             path.touch(0o600)

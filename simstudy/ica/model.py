@@ -95,4 +95,4 @@ def as_separation(estimate: Any, data: Array) -> Separation:
         )
     if not np.isfinite(unmixing).all():
         raise ValueError("it returned NaN or infinite values")
-    return replace(separation, unmixing=unmixing)
+    return separation if unmixing is separation.unmixing else replace(separation, unmixing=unmixing)

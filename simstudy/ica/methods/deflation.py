@@ -147,33 +147,45 @@ def _drop_direction(tiles: Array, n_samples: int, basis: Array, w: Array) -> Non
 
 
 @compiled
+def _try_from(
+    start: Array,
+    tiles: Array,
+    n_samples: int,
+    basis: Array,
+    contrast: int,
+    tol: float,
+    max_iter: int,
+    is_last: bool,
+) -> tuple[int, bool]:
+    """Iterate from `start`. A result that is kept becomes the last row of `basis`."""
+    w = np.dot(basis, start)
+    w /= np.sqrt(np.dot(w, w))
+    count, converged = _iterate(tiles, n_samples, w, contrast, tol, max_iter)
+    if converged or is_last:
+        found = np.dot(w, basis)
+        _drop_direction(tiles, n_samples, basis, w)
+        for column in range(len(found)):
+            basis[-1, column] = found[column]
+    return count, converged
+
+
 def deflate(
     white: Array, rng: Rng, contrast: int, tol: float, max_iter: int, tries: int
-) -> tuple[Array, Array, bool]:
+) -> tuple[Array, int, bool]:
     """Find a rotation of `white` (rank, n_samples), one row at a time.
 
-    Returns it, the iterations that each row took, and whether every row converged.
+    Returns it, the most iterations that a row took, and whether every row converged. This loop is
+    not compiled, since handing a generator to Numba costs more than a small fit.
     """
     rank, n_samples = white.shape
-    tiles = _tiled(white)
-    basis, rotation = np.eye(rank), np.empty((rank, rank))
-    iterations = np.zeros(rank, np.int64)
-    all_converged = True
-    start = np.empty(rank)
-    for found in range(rank - 1):
-        left = basis[: rank - found]
-        for _ in range(tries):
-            for i in range(rank):
-                start[i] = rng.standard_normal()
-            w = np.dot(left, start)
-            w /= np.sqrt(np.dot(w, w))
-            count, converged = _iterate(tiles, n_samples, w, contrast, tol, max_iter)
-            iterations[found] += count
+    tiles, basis = _tiled(white), np.eye(rank)
+    most, all_converged = 0, True
+    for left in range(rank, 1, -1):
+        problem, iterations = (tiles, n_samples, basis[:left], contrast, tol, max_iter), 0
+        for attempt in range(1, tries + 1):
+            count, converged = _try_from(rng.standard_normal(rank), *problem, attempt == tries)
+            iterations += count
             if converged:
                 break
-        all_converged &= converged
-        rotation[found] = np.dot(w, left)
-        _drop_direction(tiles, n_samples, left, w)
-    for i in range(rank):
-        rotation[-1, i] = basis[0, i]
-    return rotation, iterations, all_converged
+        most, all_converged = max(most, iterations), all_converged and converged
+    return basis[::-1].copy(), most, all_converged

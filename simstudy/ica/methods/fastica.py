@@ -38,11 +38,9 @@ def fastica(
     """
     precision = np.float32 if tol >= TIGHTEST_FLOAT32_TOL else np.float64
     white, whitening = whiten(data, n_components, precision)
-    settings = (np.random.default_rng(rng), CODES[contrast], tol, max_iter, tries)
-    if algorithm == "deflation":
-        rotation, iterations, converged = deflate(white, *settings)
-        return Separation(rotation @ whitening, converged, int(iterations.max()))
-    rotation, n_iter, converged = rotate_together(white, *settings)
+    search = deflate if algorithm == "deflation" else rotate_together
+    settings = (CODES[contrast], tol, max_iter, tries)
+    rotation, n_iter, converged = search(white, np.random.default_rng(rng), *settings)
     return Separation(rotation @ whitening, converged, n_iter)
 
 
