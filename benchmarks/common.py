@@ -6,15 +6,18 @@ import subprocess
 import sys
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import yaml
 from llvmlite.binding import get_host_cpu_name
 from sklearn.decomposition import FastICA
 from threadpoolctl import threadpool_info
 
 import simstudy.ica  # noqa: F401  Loads every BLAS, so that all are limited and listed.
+from simstudy.engine.replication import replicator
 
 DRAWS = {
     "t(df=2)": lambda rng, size: rng.standard_t(2, size),
@@ -66,6 +69,12 @@ def seconds(function, *arguments, **options):
     return time.perf_counter() - started
 
 
+def our_scenario(study, index, count):
+    with replicator(study.job, study.scenarios[index], [0]) as replicate:
+        replicate.run(count)
+        return sum(seconds(replicate.run, number) for number in range(count)) / count
+
+
 def write_study(folder, study):
     path = Path(folder, "study.yaml")
     path.write_text(yaml.safe_dump(study, sort_keys=False))
@@ -80,6 +89,26 @@ def timed_run(study, out, *options):
     """The wall seconds of `simstudy run`, from start to exit."""
     arguments = command("run", study, "--out", out, *options)
     return seconds(subprocess.run, arguments, check=True, capture_output=True)
+
+
+def is_worker(process):
+    return "--multiprocessing-fork" in process.cmdline()
+
+
+def watched_run(study, out, *options):
+    """The wall seconds, and the peak bytes of the driver and of a worker, as Linux counts them."""
+    started, peaks = time.perf_counter(), {False: 0, True: 0}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    driver = psutil.Popen(command("run", study, "--out", out, *options), **quiet)
+    while driver.poll() is None:
+        with suppress(psutil.Error, OSError, IndexError):
+            for process in [driver, *filter(is_worker, driver.children())]:
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+                peaks[process != driver] = max(peaks[process != driver], peak)
+        time.sleep(0.25)
+    assert driver.returncode == 0
+    return time.perf_counter() - started, peaks[False], peaks[True]
 
 
 def compute_seconds(out):

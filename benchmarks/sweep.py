@@ -11,6 +11,7 @@ import numpy as np
 from common import (
     GRID,
     SCENARIOS,
+    our_scenario,
     print_machine,
     seconds,
     sklearn_replication,
@@ -21,7 +22,6 @@ from threadpoolctl import threadpool_limits
 
 from simstudy.api import open_study
 from simstudy.engine.batch import keep_freed_memory
-from simstudy.engine.replication import replicator
 
 ROUNDS = 5
 SHORT, LONG = 2, 52
@@ -47,12 +47,6 @@ def our_sweep(seed):
             for count in (SHORT, LONG)
         )
     return (long - short) / (LONG - SHORT)
-
-
-def our_scenario(study, index, count):
-    with replicator(study.job, study.scenarios[index], [0]) as replicate:
-        replicate.run(count)
-        return sum(seconds(replicate.run, number) for number in range(count)) / count
 
 
 def peer_scenario(rng, scenario, settings):

@@ -7,7 +7,7 @@ description: >
   The chapter's figures cannot be matched number for number: they are pictures, and its digits are
   16 x 16, where scikit-learn's are 8 x 8.
 seed: 2013
-replications: 30
+replications: 20
 experiment: denoising
 grid:
   - dataset: parabola(scatter=0)

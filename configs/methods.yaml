@@ -28,3 +28,4 @@ methods:
   - pca
 metrics: [mdi, c_max]
 tables: {rows: method, columns: source}
+draw: {source: exponential}

@@ -8,6 +8,6 @@ seed: 2013
 replications: 2000
 grid:
   source: [t(df=2), exponential, lognormal]
-  mixing: [uniform, normal, orthogonal, identity, conditioned(condition=1e6)]
+  mixing: [uniform, normal, orthogonal, identity, {name: conditioned, condition: 1e6, label: condition 1e6}]
   n_samples: 1000
   n_components: 5

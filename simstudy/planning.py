@@ -58,9 +58,9 @@ def _pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> tuple[A
     timed: dict[int, float] = {}
     failures: dict[str, None] = {}
     spent = peak = 0.0
-    for index in (
-        sorted(shuffled, key=lambda index: guessed[index]) if guessed.max() > 1 else shuffled
-    ):
+    # Where some scenario is slow, the cheap ones first show whether there is time for it.
+    order = sorted(shuffled, key=guessed.__getitem__) if guessed.max() > 1 else shuffled
+    for index in order:
         scale = sum(timed.values()) / guessed[list(timed)].sum() if timed else 1.0
         if timed and spent + 2 * scale * guessed[index] > PILOT_SECONDS:
             continue

@@ -19,6 +19,7 @@ from simstudy.cli import app
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
+GIT_USER = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
 SIMSTUDY = [sys.executable, "-m", "simstudy"]
 
 # A cheap experiment, which can be told through the environment to take time.

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from support import (
     DATA,
+    GIT_USER,
     SIMSTUDY,
     assert_same_rows,
     cli,
@@ -138,9 +139,8 @@ def test_a_full_disk_stops_the_run_and_loses_nothing():
 
 def test_provenance():
     write("study.yaml", json.dumps(toy()))
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Add the study"]):
-        subprocess.run([*git, *arguments], check=True, capture_output=True)
+        subprocess.run(["git", *GIT_USER, *arguments], check=True, capture_output=True)
     run("study.yaml")
     (record,) = json.loads(Path("out/provenance.json").read_text())
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True)

@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from pathlib import Path
 from types import ModuleType
@@ -72,7 +71,7 @@ def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], Non
                 worker_dashboard_address=LOOPBACK_HTTP,
                 scheduler_kwargs={"dashboard": False},
                 # Other users of this machine can reach loopback too.
-                security=True if find_spec("cryptography") else None,
+                security=True,
                 # A worker near its limit pauses, and would hold its batches for ever.
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,

@@ -64,7 +64,6 @@ class ClusterFile:
 
 def read_cluster_file(path: Path) -> ClusterFile:
     require_extra("dask_jobqueue", "cluster")
-    require_extra("cryptography", "cluster")
     import dask_jobqueue
 
     root = read_yaml(path)

@@ -56,6 +56,8 @@ def _traces(figure: "Figure", stages: Mapping[str, Array]) -> None:
             ax.plot(signal, linewidth=0.6)
         for ax in column_axes:
             ax.set_yticks([])
+            ax.set_frame_on(ax.has_data())
+            ax.grid(ax.has_data())
     figure.supxlabel("Sample", fontsize="medium")
 
 

@@ -1,5 +1,6 @@
 """The figures of a study. Each takes a frame with the factors, `method`, and what it draws."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ def curves(frame: pd.DataFrame, panels: Panels, y_title: str, *, zero_line: bool
     is_numeric = layout.is_numeric(frame, panels.x)
     levels = list(frame[panels.x].unique())
     hues = [level for level, _ in panels.hues(frame)]
-    colours = canvas.colours(hues)
-    markers = {level: canvas.MARKERS[at % len(canvas.MARKERS)] for at, level in enumerate(hues)}
+    colours = canvas.colours(panels.styled)
+    markers = dict(zip(panels.styled, cycle(canvas.MARKERS)))
     inches = (
         canvas.PANEL_INCHES
         if is_numeric
@@ -120,7 +121,7 @@ def spread(frame: pd.DataFrame, panels: Panels, y_title: str) -> Figure:
     hues = [level for level, _ in panels.hues(frame)]
     every = list(frame[panels.x].unique())
     kept = every[:: -(-len(every) * len(hues) // MAX_BOXES)]
-    colours = canvas.colours(hues)
+    colours = canvas.colours(panels.styled)
     inches = (
         max(3.5, 0.1 * len(kept) * len(hues)),
         2.8 if layout.is_numeric(frame, panels.x) else 3.4,

@@ -19,6 +19,7 @@ from simstudy.report.text import for_figure
 MAX_TICKS = 8
 MAX_HUES = 12
 MAX_METHOD_HUES = 6
+CHARACTERS_PER_INCH = 13
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Panels:
     hue: str | None
     split: list[str]
     titles: Mapping[str, str]
+    styled: list[Any]
+    """The levels of `hue` that share out the colours, so that a method keeps its own."""
 
     @classmethod
     def choose(
@@ -46,7 +49,10 @@ class Panels:
         split = [
             name for name in [*findings.columns.values(), "method"] if name in free and name != hue
         ]
-        return cls(x, hue, split, findings.outline.titles)
+        styled = list(frame[hue].unique()) if hue else [None]
+        if hue == "method" and len(findings.methods) <= MAX_METHOD_HUES:
+            styled = findings.methods
+        return cls(x, hue, split, findings.outline.titles, styled)
 
     def title(self, name: str) -> str:
         return for_figure(self.titles.get(name, name))
@@ -125,7 +131,7 @@ def scale_x(ax: Axes, levels: Any, *, is_log: bool) -> None:
 def scale_y(ax: Axes, values: Any) -> None:
     if wants_log(values, 15):
         ax.set_yscale("log")
-        is_wide = wants_log(values, 1000)
+        is_wide = np.nanmax(values) > 300 * np.nanmin(values)
         ax.yaxis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 2, 5)))
         ax.yaxis.set_major_formatter(FuncFormatter(_plain))
         ax.yaxis.set_minor_formatter(NullFormatter())
@@ -135,6 +141,7 @@ def name_ticks(ax: Axes, levels: list[Any], offset: float = 0) -> None:
     """Label positions 0, 1, ... with `levels`, thinned out or slanted where they are crowded."""
     step = -(-len(levels) // (2 * MAX_TICKS))
     labels = [wrapped(level, 26) for level in levels[::step]]
-    is_crowded = len(labels) * max(map(len, labels)) > 36
+    inches = ax.bbox.width / ax.figure.dpi
+    is_crowded = len(labels) * max(map(len, labels)) > CHARACTERS_PER_INCH * inches
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(np.arange(offset, len(levels), step), labels, **(slant if is_crowded else {}))

@@ -88,7 +88,7 @@ def wanted(findings: Findings, comparison: Comparison | None) -> Iterator[tuple[
         factors, compares = layout.varying(findings, mine), mine["method"].nunique() > 1
         has_spread = mine["sd"].max() > 0
         suits = {
-            "mean": len(mine) > 0,
+            "mean": len(mine) > 1,
             "sd": has_spread and any(layout.is_numeric(mine, name) for name in factors),
             "heatmap": len(factors) + compares > 1,
             "spread": has_spread,

@@ -1,0 +1,93 @@
+"""The whole `paper` study on one and on two workers, and a simulated schedule for many."""
+
+import heapq
+import tempfile
+import time
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from common import compute_seconds, print_machine, watched_run
+
+import simstudy
+from simstudy.api import open_study
+from simstudy.engine import queue
+from simstudy.engine.batch import Batch, Outcome
+from simstudy.engine.pool import BATCHES_PER_WORKER
+from simstudy.engine.replication import replicator
+from simstudy.row import Row
+
+
+def replication_seconds(study, out):
+    """Each fit's stored time, plus its scenario's time for drawing and scoring."""
+    fits = simstudy.load(out).replications["seconds"].to_numpy().reshape(len(study.scenarios), -1)
+    rest = []
+    for scenario in study.scenarios:
+        with replicator(study.job, scenario, [0]) as replicate:
+            replicate.run(0)
+            started = time.perf_counter()
+            fitting = sum(replicate.run(number).rows[0].seconds for number in range(5))
+            rest.append((time.perf_counter() - started - fitting) / 5)
+    return fits + np.array(rest)[:, None]
+
+
+def driver_seconds_a_batch(folder):
+    """CPU time of the driver and its scheduler, from runs in batches of one row."""
+    study = {"grid": {"source": "uniform", "n_samples": 100, "n_components": 2}}
+    usual, queue.MAX_BATCH_ROWS = queue.MAX_BATCH_ROWS, 1
+    spent = []
+    for index, rows in enumerate((100, 100, 2100)):
+        started = time.process_time()
+        simstudy.run(study, folder / f"{index}", replications=rows, figures=False, quiet=True)
+        spent.append(time.process_time() - started)
+    queue.MAX_BATCH_ROWS = usual
+    return (spent[2] - spent[1]) / 2000
+
+
+def simulate(study, seconds, workers, driver_cost):
+    """The real queue on a simulated clock, with a driver that serves one batch at a time."""
+    work = queue.Queue(study.costs, lambda *_: None)
+    numbers = np.arange(seconds.shape[1])
+    work.add((Batch(i, s, (0,), numbers) for i, s in enumerate(study.scenarios)), [])
+    slots, free_at = list(range(workers)) * BATCHES_PER_WORKER, [0.0] * workers
+    running, order, now, batches = [], count(), 0.0, 0
+    while work.rows_left:
+        while slots and (batch := work.take(workers)):
+            worker, now, batches = slots.pop(), now + driver_cost, batches + 1
+            cost = seconds[batch.index, batch.replications].sum()
+            free_at[worker] = max(free_at[worker], now) + cost
+            heapq.heappush(running, (free_at[worker], next(order), worker, batch, cost))
+        ended, _, worker, batch, cost = heapq.heappop(running)
+        now = max(now, ended)
+        work.finish(batch, Outcome([Row(0, number) for number in batch.replications], cost))
+        slots.append(worker)
+    return now, batches
+
+
+def main(folder):
+    print_machine()
+    walls = {}
+    for workers in (1, 2):
+        out = folder / f"workers-{workers}"
+        walls[workers], _, worker_peak = watched_run("paper", out, "--workers", workers)
+        serial = walls[workers] - compute_seconds(out) / workers
+        print(
+            f"{workers} workers: {walls[workers]:.0f} s, {serial / walls[workers]:.1%} of it "
+            f"({serial:.0f} s) outside drawing, fitting and scoring; "
+            f"a worker's peak memory is {worker_peak / 1e6:.0f} MB"
+        )
+    print(f"Two workers are {walls[1] / walls[2]:.2f} times as fast as one")
+    study = open_study("paper")
+    seconds, cost = replication_seconds(study, folder / "workers-1"), driver_seconds_a_batch(folder)
+    print(f"A batch costs the driver {cost * 1e3:.1f} ms; the longest fit, {seconds.max():.1f} s")
+    for workers in (2, 64, 1000):
+        span, batches = simulate(study, seconds, workers, cost)
+        print(
+            f"Simulated, {workers} workers: {span:.1f} s of computing, {seconds.sum() / span:.0f} "
+            f"times one worker; the driver is busy {batches * cost / span:.0%} of it"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,60 @@
+"""Run every bundled study afresh, and keep here what is published of it.
+
+python remake.py [FOLDER] leaves the whole results in FOLDER, which must be new.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import requires, version
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+HERE = Path(__file__).parent
+PAPER = ["tables", "figures", "study", "report.html", "provenance.json"]
+KEY_FIGURES = {
+    "quick": "published",
+    "correlation": "c_cross-mean",
+    "independence": "drawing-1",
+    "gaussian": "drawing-1",
+    "signals": "drawing-1",
+    "mixing": "c_cross-mean",
+    "parameters": "c_cross-mean",
+    "images": "drawing-1",
+    "methods": "mdi-mean",
+    "denoising": "mse-mean",
+}
+
+
+def dependencies(package, extras):
+    for requirement in map(Requirement, requires(package) or []):
+        marker = requirement.marker
+        if not marker or any(marker.evaluate({"extra": extra}) for extra in ["", *extras]):
+            yield canonicalize_name(requirement.name)
+            yield from dependencies(requirement.name, requirement.extras)
+
+
+def publish(name, kept, scratch):
+    command = [shutil.which("simstudy", path=Path(sys.executable).parent), "run", name]
+    subprocess.run(command, cwd=scratch, check=True)
+    shutil.rmtree(HERE / name, ignore_errors=True)
+    (HERE / name).mkdir()
+    for path in (scratch / "results" / name / part for part in ["summary.csv", *kept]):
+        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, HERE / name / path.name)
+
+
+def main(scratch):
+    scratch.mkdir()
+    for name, figure in KEY_FIGURES.items():
+        publish(name, [f"figures/{figure}.png"], scratch)
+    publish("paper", PAPER, scratch)
+    names = sorted(set(dependencies("simstudy", ["sklearn"])))
+    (HERE / "requirements.txt").write_text("".join(f"{n}=={version(n)}\n" for n in names))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(sys.argv[1]) if sys.argv[1:] else Path(folder, "runs"))
