@@ -88,7 +88,10 @@ def run(
 
             draw_missing(loaded, findings, folder, say)
         results = Results(folder, findings, asked)
-        results.report(figures=figures, say=say)
+        # Drawing a large grid takes far longer than finding that nothing is missing.
+        if not folder.outputs_are_current(options := [figures, software.VERSIONS]):
+            results.report(figures=figures, say=say)
+            folder.mark_outputs_current(options)
     return results
 
 

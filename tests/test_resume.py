@@ -1,6 +1,7 @@
 """Finished work is never lost or repeated, and stale work is never mixed in."""
 
 import json
+from pathlib import Path
 
 import pytest
 from support import TOY, assert_same_rows, cli, ica, made_by_run, run, toy, write
@@ -23,6 +24,21 @@ def test_a_finished_study_starts_no_cluster(monkeypatch):
     run(toy())
     monkeypatch.delattr(clients, "LocalCluster")
     assert run(toy(), workers=2).replications["run"].eq(1).all()
+
+
+def test_the_outputs_are_written_again_only_if_they_would_differ():
+    def written(**changes):
+        write("ref.csv", f"n,metric,mean\n3,estimate,{changes.pop('mean', 0)}\n")
+        run(toy(reference="ref.csv", **changes))
+        return Path("out/report.html").stat().st_mtime_ns
+
+    assert written() == written()
+    for change in ({"description": "new"}, {"mean": 9}, {"replications": 11}):
+        assert written() != written(**change)
+    written()
+    Path("out/summary.csv").unlink()
+    written()
+    assert Path("out/summary.csv").exists()
 
 
 def test_a_new_level_or_method_is_all_that_is_computed():

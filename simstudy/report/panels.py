@@ -49,7 +49,7 @@ class Panels:
         split = [
             name for name in [*findings.columns.values(), "method"] if name in free and name != hue
         ]
-        styled = list(frame[hue].unique()) if hue else [None]
+        styled: list[Any] = list(frame[hue].unique()) if hue else [None]
         if hue == "method" and len(findings.methods) <= MAX_METHOD_HUES:
             styled = findings.methods
         return cls(x, hue, split, findings.outline.titles, styled)

@@ -1,5 +1,6 @@
 """A result folder's layout, format version and lock. docs/results.md describes the format."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from simstudy.store.files import TEMPORARY_PREFIX, write_atomically
 from simstudy.store.parts import Parts
 from simstudy.study.model import Study
 from simstudy.study.outline import Outline
+from simstudy.study.values import digest
 
 FORMAT = 1
 MARKER = "simstudy.json"
@@ -29,6 +31,7 @@ class Folder:
         self.parts = Parts(self.path / "store" / "parts", self._on_damage)
         self._outline = self.path / "store" / "outline.json"
         self._outputs = self.path / "store" / "outputs.json"
+        self._stamp = self.path / "store" / "reported"
         self._provenance = self.path / "provenance.json"
         self._say = say
         self._is_locked = False
@@ -119,6 +122,7 @@ class Folder:
     def save_outputs(self, outputs: Iterable[tuple[str, bytes]]) -> None:
         """Write files by relative path, and remove those of ours that are now out of date."""
         earlier, written = set(self._read_list(self._outputs)), set()
+        self._stamp.unlink(missing_ok=True)
         try:
             for name, content in outputs:
                 written.add(name)
@@ -131,6 +135,20 @@ class Folder:
                 if path.relative_to(self.path).as_posix() in earlier - written:
                     path.unlink(missing_ok=True)
         self._write_json(self._outputs, sorted(written))
+
+    def _state(self, options: Any) -> bytes:
+        """Changes with anything that the outputs are made from, and when one of them is lost."""
+        inputs = [self._outline, *sorted(self.study.glob("*.*"))]
+        texts = [hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs if path.is_file()]
+        names = sorted(path.name for path in self.path.glob("store/*/*"))
+        present = [(self.path / name).exists() for name in self._read_list(self._outputs)]
+        return digest([texts, names, present, options]).encode()
+
+    def outputs_are_current(self, options: Any) -> bool:
+        return self._stamp.exists() and self._stamp.read_bytes() == self._state(options)
+
+    def mark_outputs_current(self, options: Any) -> None:
+        write_atomically(self._stamp, self._state(options))
 
     def _read_list(self, path: Path) -> list[Any]:
         try:

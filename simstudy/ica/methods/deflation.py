@@ -183,7 +183,8 @@ def deflate(
     for left in range(rank, 1, -1):
         problem, iterations = (tiles, n_samples, basis[:left], contrast, tol, max_iter), 0
         for attempt in range(1, tries + 1):
-            count, converged = _try_from(rng.standard_normal(rank), *problem, attempt == tries)
+            start = rng.standard_normal((rank,))
+            count, converged = _try_from(start, *problem, attempt == tries)
             iterations += count
             if converged:
                 break
