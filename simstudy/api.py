@@ -106,7 +106,11 @@ def _fill(
 ) -> Findings:
     """Compute until nothing is missing. A precision run asks for more after each round."""
     findings = findings_in(folder, study)
-    for line in [*missing.outlook(findings, asked), *_version_notes(findings, folder)]:
+    for line in [
+        *study.notes(),
+        *missing.outlook(findings, asked),
+        *_version_notes(findings, folder),
+    ]:
         say(line)
     number = max([findings.current.last_run, *(earlier["run"] for earlier in folder.runs())]) + 1
     record = provenance.new_record(number, study.folder)

@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 from pathlib import Path
 from typing import Annotated
 
@@ -59,10 +60,15 @@ def _levels(pairs: list[str]) -> dict[str, list[str]]:
 
 
 def _show(results: "simstudy.Results") -> None:
-    say(f"\n{results}\n")
-    for line in [*results.remarks, f"Report: {results.folder / 'report.html'}", results.verdict]:
-        if line:
-            say(line)
+    if tables := str(results):
+        say(f"\n{tables}\n")
+    remarks = results.remarks
+    if any(" failed: " in remark for remark in remarks):
+        remarks.append(f"For a row's traceback: simstudy replay {results.folder} ID")
+    for line in filter(
+        None, [*remarks, f"Report: {results.folder / 'report.html'}", results.verdict]
+    ):
+        say(line)
 
 
 @app.command()
@@ -118,10 +124,9 @@ def plan(
     )
     say("\n".join(["", f"{len(made.scenarios):,} scenarios.", *made.notes]))
     if made.seconds:
-        say(
-            f"Estimated time: {duration(made.seconds)} on one core, to be shared among the workers."
-        )
-        say(f"Estimated memory: {made.memory / 1e6:,.1f} MB for the largest replication.")
+        say(f"Estimated time: {duration(made.seconds)} on one core, to share among the workers.")
+        say("Starting them and drawing the figures come on top.")
+        say(f"Estimated memory: {ceil(made.memory / 1e6):,} MB for the largest replication.")
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """What a run would take, estimated from a short pilot in this process."""
 
 import tracemalloc
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -21,7 +21,7 @@ PILOT_SCENARIOS = 200
 
 @dataclass(frozen=True)
 class Plan:
-    scenarios: pd.DataFrame
+    scenarios: pd.DataFrame = field(repr=False)
     """The factors, with `stored` and `to_compute` rows, and the `seconds` those should take."""
     notes: list[str]
     seconds: float
@@ -33,7 +33,7 @@ class Plan:
 def plan(study: StudySource, out: str | Path | None = None, **overrides: Any) -> Plan:
     """Check `study`, and estimate from a short pilot what running it would take. Writes nothing."""
     loaded = open_study(study, **overrides)
-    notes: list[str] = []
+    notes = loaded.notes()
     folder = folder_for(loaded, out, notes.append)
     folder.refuse_if_foreign()
     findings = findings_in(folder, loaded)
@@ -44,7 +44,7 @@ def plan(study: StudySource, out: str | Path | None = None, **overrides: Any) ->
     to_compute = findings.wanted * len(findings.methods) - stored
     per_replication, memory = _pilot(loaded, np.flatnonzero(to_compute).tolist(), notes)
     seconds = per_replication * to_compute / len(findings.methods)
-    if not isinstance(loaded.outline.replications, int):
+    if to_compute.any() and not isinstance(loaded.outline.replications, int):
         notes.append("This is up to the next checkpoint; a precision run may then go on.")
     table = findings.levels.assign(stored=stored, to_compute=to_compute, seconds=seconds)
     return Plan(table, notes, float(seconds.sum()), memory)

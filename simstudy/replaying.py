@@ -1,6 +1,6 @@
 """One stored replication, run again in this process from the folder's copy of the study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,9 @@ from simstudy.study.outline import Outline
 @dataclass(frozen=True)
 class Replay:
     description: str
-    data: Any
-    truth: Any
-    estimate: Any
+    data: Any = field(repr=False)
+    truth: Any = field(repr=False)
+    estimate: Any = field(repr=False)
     status: str
     values: dict[str, float]
     warnings: str

@@ -91,7 +91,7 @@ def stored_rows(folder):
     return 0
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"

@@ -26,7 +26,7 @@ def test_agrees_with_the_paper_and_with_a_separate_implementation(results):
     )
     assert (paper.exit_code, separate.exit_code) == (0, 0)
     assert "Agrees with all 8 reference means" in paper.stdout
-    assert "110 not in this study, 2 with no mean" in paper.stdout
+    assert "2 with no mean, 110 not in this study (n_components 5; " in paper.stdout
     assert "Agrees with all 16 reference means" in separate.stdout
 
 
@@ -51,6 +51,31 @@ def test_z_goes_by_the_larger_sd_and_the_columns_last_digit():
     assert comparison.bound == pytest.approx(2.807, abs=5e-4)
     exact = results.compare(write("exact.csv", "n,metric,mean\n3,estimate,1\n"))
     assert exact.table["z"].item() == pytest.approx((1 - first.mean) / first.mcse)
+
+
+def test_a_reference_may_give_its_error_in_place_of_an_sd():
+    results = run(toy(grid={"n": 3}))
+    comparison = results.compare(write("r.csv", "metric,mean,mcse,replications\nestimate,9.5,2,40"))
+    expected = (9.45 - results.summary["mean"].item()) / (2 * math.sqrt(40 / 10 + 1))
+    assert comparison.table["z"].item() == pytest.approx(expected)
+
+
+def test_skipped_rows_are_named_and_truth_values_match_in_any_spelling():
+    def generate(rng, flag):
+        return rng.random(3)
+
+    results = run(toy(experiment=generate, grid={"flag": [False, True]}))
+    rows = [
+        "0,mean,estimate",
+        "Yes,mean,estimate",
+        "1,maen,estimate",
+        "1,mean,bias",
+        "2,mean,estimate",
+    ]
+    reference = "flag,method,metric,mean\n" + "".join(f"{row},0.5\n" for row in rows)
+    verdict = results.compare(write("r.csv", reference)).verdict
+    assert "2 reference means" in verdict
+    assert verdict.endswith("skipped 3 not in this study (method maen; metric bias; flag 2).")
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ def test_a_table_has_the_papers_shape():
         "c_max", rows="n_components", columns="n_samples", digits=2, brackets="mcse"
     )
     assert list(turned.loc["c_max", "3"]["100"]) == [f"{cell['mean']:.2f}", f"({cell['mcse']:.2f})"]
+    assert r"\caption{n\_samples = 100." in results.latex(where={"n_samples": 100})
     with pytest.raises(InputError, match="did you mean 'n_samples'"):
         results.table(rows="samples")
 

@@ -96,6 +96,6 @@ def test_workers_may_join_and_leave_and_one_with_other_versions_is_refused(sched
 
 
 def test_a_mistyped_scheduler_is_bad_input():
-    with pytest.raises(simstudy.InputError, match="neither a scheduler file nor like tcp"):
+    with pytest.raises(simstudy.InputError, match="there is no scheduler file"):
         run(toy(), scheduler="schedular.json")
     assert not Path("out").exists()

@@ -20,13 +20,14 @@ def sha256(text):
     return hashlib.sha256(text.encode())
 
 
-def test_keys_and_streams_are_as_documented():
+@pytest.mark.parametrize("seed", [0, 7, 2**40 + 3])
+def test_keys_and_streams_are_as_documented(seed):
     """Restated from docs/results.md. A change here would move every stored result."""
     key = sha256('["toy.py:generate",{"n":3}]').hexdigest()[:32]
     words = [np.frombuffer(sha256(text).digest()[:16], "<u4").tolist() for text in (key, "data")]
-    sequence = np.random.SeedSequence(7, spawn_key=(*words[0], 2, *words[1]))
+    sequence = np.random.SeedSequence(seed, spawn_key=(*words[0], 2, *words[1]))
     expected = np.random.Generator(np.random.PCG64(sequence)).normal(0, 1, 3).mean()
-    row = run(toy(grid={"n": 3.0, "sd": 1}, seed=7)).replications.iloc[2]
+    row = run(toy(grid={"n": 3.0, "sd": 1}, seed=seed)).replications.iloc[2]
     assert row["estimate"] == expected
     method = sha256('{"name":"toy.py:mean","params":{}}').hexdigest()[:32]
     assert row["id"] == sha256(f'["{key}","{method}"]').hexdigest()[:16] + "-2"

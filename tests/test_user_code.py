@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from support import assert_same_rows, cli, ica, made_by_run, run, toy, write
@@ -151,6 +152,29 @@ def test_a_function_that_cannot_be_used_is_named(code, message):
 def test_bad_draws_name_the_function(value, message):
     write("mine.py", f"def f(rng, size): return {value}")
     assert message in run(ica(grid={"source": "mine.py:f"})).remarks[0]
+
+
+def test_a_default_that_hides_a_factor_is_pointed_out(capsys):
+    def scaled(data, rng, sd=1):
+        return pd.Series({"got": sd})
+
+    results = run(toy(grid={"sd": 5}, methods=scaled))
+    assert results.table(where={"method": scaled}).iloc[0, 0] == "1.0000"
+    assert "scaled keeps its own default sd=1." in capsys.readouterr().out
+
+
+def test_no_is_never_passed_as_a_true_word():
+    write(
+        "mine.py",
+        "def generate(rng, flag): return flag\ndef echo(data, rng): return {'x': bool(data)}",
+    )
+    text = "experiment: mine.py:generate\nmethods: mine.py:echo\ngrid: {flag: [no, yes]}"
+    with pytest.raises(InputError, match="line 3: flag: 'no' may be a truth value or a word"):
+        run(write("study.yaml", text))
+    assert run(write("study.yaml", text.replace("no, yes", "false, 'no'"))).summary[
+        "mean"
+    ].tolist() == [0, 1]
+    assert run("out/study/study.yaml").replications["run"].eq(1).all()
 
 
 def test_a_method_that_returns_the_components_is_told_so():

@@ -16,6 +16,7 @@ from simstudy.study.matching import matching
 from simstudy.study.outline import METRICS
 
 FAMILY_ERROR = 0.01
+MAX_NAMED = 6
 
 
 class NoMatch(InputError):
@@ -63,15 +64,17 @@ class Comparison:
 
 
 def z_score(ours: Any, theirs: Published, half_unit: float) -> float:
-    """`ours` has `mean`, `sd` and `n_used`. A published value with no SD is exact."""
+    """`ours` has `mean`, `sd` and `n_used`. A published value with no SD or error is exact."""
     mean = float(theirs.mean or 0)
     distance = abs(ours["mean"] - mean)
-    if theirs.sd is None:
+    count = theirs.replications or ours["n_used"]
+    sd = theirs.mcse and theirs.mcse * math.sqrt(count) if theirs.sd is None else theirs.sd
+    if sd is None:
         excess, error = distance - 1e-12 * abs(mean), ours["sd"] / math.sqrt(ours["n_used"])
     else:
         # The larger SD, since a small sample of a skewed metric often has far too small a one.
-        counts = 1 / ours["n_used"] + 1 / (theirs.replications or ours["n_used"])
-        excess, error = distance - half_unit, max(ours["sd"], theirs.sd) * math.sqrt(counts)
+        error = max(ours["sd"], sd) * math.sqrt(1 / ours["n_used"] + 1 / count)
+        excess = distance - half_unit
     return 0.0 if excess <= 0 else float(excess / error) if error else math.inf
 
 
@@ -85,16 +88,17 @@ def compare(findings: Findings, path: Path) -> Comparison:
     )
     spellings = findings.outline.spellings[METRICS]
     skipped: Counter[str] = Counter()
+    lacked: list[str] = []
     records: dict[tuple[Any, ...], dict[str, Any]] = {}
     for row in published:
         metrics = matching(row.metric, findings.metrics, spellings)
-        key = (*row.cell, metrics[0]) if row.cell and metrics else ()
+        key = (*row.cell, metrics[0]) if isinstance(row.cell, tuple) and metrics else ()
         if len(metrics) > 1 or (key in records and row.mean is not None):
             raise InputError(f"{path}, line {row.line}: several values or metrics match this row")
         if row.mean is None:
             skipped["with no mean"] += 1
         elif key not in ours:
-            skipped["not in this study"] += 1
+            lacked.append(row.cell if isinstance(row.cell, str) else f"metric {row.metric[:40]}")
         elif ours[key]["n_used"] < 2:
             skipped["with under two replications here"] += 1
         else:
@@ -106,6 +110,10 @@ def compare(findings: Findings, path: Path) -> Comparison:
                 "z": z_score(ours[key], row, half_unit),
                 "note": row.note,
             }
+    if names := list(dict.fromkeys(lacked)):
+        # Named, since a typo would otherwise pass for agreement.
+        shown = names[:MAX_NAMED] + ["..."] * (len(names) > MAX_NAMED)
+        skipped[f"not in this study ({'; '.join(shown)})"] = len(lacked)
     if not records:
         reasons = (
             ", ".join(f"{count} {reason}" for reason, count in skipped.items()) or "it is empty"

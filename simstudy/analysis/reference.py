@@ -21,16 +21,18 @@ from simstudy.study.matching import levels_of, matching
 from simstudy.study.outline import METHODS, Level, Outline
 
 _OWN = ["metric", "method", "replications", "note", *STATISTICS]
+_TRUTH_VALUES = {"0": "false", "no": "false", "1": "true", "yes": "true"}
 
 
 @dataclass(frozen=True)
 class Published:
     line: int
-    cell: tuple[int, int] | None
-    """The scenario and method, if the study has them."""
+    cell: tuple[int, int] | str
+    """The scenario and method, or else what the study lacks."""
     metric: str
     mean: Decimal | None
     sd: float | None
+    mcse: float | None
     replications: int | None
     note: str
 
@@ -63,11 +65,10 @@ def _published(sheet: Sheet, line: int, cells: dict[str, str], locator: "_Locato
         text = cells.get(name, "")
         return None if is_blank(text) else sheet.number(line, text, whole=whole)
 
-    sd = number("sd")
+    sd, mcse = number("sd"), number("mcse")
     count = number("replications" if "replications" in cells else "n_used", whole=True)
-    if (sd is not None and sd < 0) or (
-        count is not None and count < 1 and number("mean") is not None
-    ):
+    is_of_nothing = count is not None and count < 1 and number("mean") is not None
+    if min(sd or 0, mcse or 0) < 0 or is_of_nothing:
         raise sheet.error(line, "an SD cannot be negative, nor a count of replications below 1")
     return Published(
         line,
@@ -75,6 +76,7 @@ def _published(sheet: Sheet, line: int, cells: dict[str, str], locator: "_Locato
         cells["metric"],
         number("mean"),
         None if sd is None else float(sd),
+        None if mcse is None else float(mcse),
         None if count is None else int(count),
         cells.get("note", ""),
     )
@@ -91,7 +93,7 @@ class _Locator:
             if all(case.levels[name] == defaults[name] for name in absent):
                 self._scenarios[tuple(case.levels[name] for name in factors.values())].append(index)
 
-    def find(self, line: int, cells: dict[str, str]) -> tuple[int, int] | None:
+    def find(self, line: int, cells: dict[str, str]) -> tuple[int, int] | str:
         levels = {name: self._level(line, name, cells[c]) for c, name in self._factors.items()}
         for column, name in self._factors.items():
             if not cells[column] and name in self._outline.follows:
@@ -105,7 +107,12 @@ class _Locator:
             )
         methods = levels_of(self._outline, METHODS)
         method = self._level(line, METHODS, cells["method"]) if cells.get("method") else methods[0]
-        return (scenarios[0], methods.index(method)) if scenarios and method is not None else None
+        if method is None:
+            return f"method {cells['method'][:40]}"
+        if scenarios:
+            return scenarios[0], methods.index(method)
+        lacked = (c for c, name in self._factors.items() if levels[name] is None)
+        return next((f"{c} {cells[c][:40]}" for c in lacked), f"the scenario of line {line}")
 
     def _level(self, line: int, role: str, text: str) -> Level | None:
         if not text:
@@ -117,7 +124,9 @@ class _Locator:
         if (role, text) not in self._matches:
             levels = levels_of(self._outline, role)
             spelled = text
-            if looks_numeric(text) and text not in levels:
+            if all(isinstance(level, bool) for level in levels):
+                spelled = _TRUTH_VALUES.get(text.lower(), text)
+            elif looks_numeric(text) and text not in levels:
                 whole = all(type(level) is int and level > 0 for level in levels)
                 spelled = str(
                     self._sheet.number(

@@ -41,7 +41,9 @@ def contact_for(scheduler: str) -> dict[str, str]:
     if Path(scheduler).is_file():
         return {"scheduler_file": scheduler}
     if not scheduler.rpartition(":")[2].isdigit():
-        raise InputError(f"'{scheduler}' is neither a scheduler file nor like tcp://HOST:PORT")
+        raise InputError(
+            f"there is no scheduler file '{scheduler}', and that is no tcp://HOST:PORT"
+        )
     return {"address": scheduler}
 
 

@@ -129,7 +129,8 @@ class Replicator:
         return row
 
     def _take_own_metrics(self, row: Row, estimate: Any, method: Bound, trace: Trace) -> None:
-        if not isinstance(estimate, Mapping) or not estimate:
+        # Not isinstance(Mapping), since a pandas Series will do too.
+        if not hasattr(estimate, "items") or not len(estimate):
             raise TypeError(
                 f"it returned {type(estimate).__name__}; with no `metrics` in the study, "
                 "a method returns a mapping of numbers, such as {'estimate': 1.5}"

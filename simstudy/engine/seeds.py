@@ -2,7 +2,6 @@
 
 import hashlib
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,6 @@ def _words(key: str) -> tuple[int, ...]:
 
 def stream(seed: int, scenario: str, replication: int, purpose: str) -> np.random.Generator:
     """`scenario` is its key; `purpose` is DATA or a method's key."""
-    # As one array, which SeedSequence reads several times faster than nine numbers.
-    key: Any = (np.array([*_words(scenario), replication, *_words(purpose)], np.uint32),)
-    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
+    # The words that SeedSequence(seed, spawn_key=...) would assemble, several times more slowly.
+    words = [seed % 2**32, seed >> 32, 0, 0, *_words(scenario), replication, *_words(purpose)]
+    return np.random.Generator(np.random.PCG64(np.array(words, np.uint32)))

@@ -107,7 +107,14 @@ def arrange(
 
 def tables(findings: Findings, cells: pd.DataFrame, options: TableOptions) -> list[Table]:
     split, rows, columns = arrange(findings, cells, options)
-    parts = layout.panels(cells, split)
+    # What `where` has fixed is named in the title, or a table would not say what it shows.
+    fixed = [
+        name
+        for name in [*findings.columns.values(), "method"]
+        if name not in rows + columns
+        and cells[name].nunique() == 1 < findings.cells[name].nunique()
+    ]
+    parts = layout.panels(cells, fixed + split)
     return [_table(title, part, rows, columns, options) for title, part in parts if len(part)]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from simstudy.errors import InputError
+from simstudy.errors import InputError, unknown
 from simstudy.store.files import TEMPORARY_PREFIX, write_atomically
 from simstudy.store.parts import Parts
 from simstudy.study.model import Study
@@ -71,7 +71,7 @@ class Folder:
             if not self.is_ours():
                 self._write_json(self.path / MARKER, {"format": FORMAT})
             self._outline.parent.mkdir(exist_ok=True)
-            lock = FileLock(self._outline.with_name("lock"), blocking=False).acquire()
+            lock = FileLock(self._outline.with_name("lock"), timeout=0).acquire()
         except Timeout:
             raise InputError(f"another run is using {self.path}; wait for it, or stop it") from None
         except OSError as error:
@@ -104,7 +104,10 @@ class Folder:
 
     def outline(self) -> Outline:
         if not self.is_ours():
-            raise InputError(f"{self.path} is not a simstudy result folder")
+            near = [*self.path.glob(f"*/{MARKER}"), *Path("results").glob(f"*/{MARKER}")]
+            raise InputError(
+                unknown("result folder", str(self.path), sorted({str(m.parent) for m in near}))
+            )
         try:
             return Outline.model_validate(json.loads(self._outline.read_bytes()))
         except (OSError, ValueError):

@@ -34,7 +34,7 @@ class Distinct:
             if self._code.setdefault(part.name, part.fingerprint) != part.fingerprint:
                 raise node.error(
                     f"two different functions are called {part.name}; "
-                    "rename one, or make what differs a parameter"
+                    "rename one (a label is not enough), or make what differs a parameter"
                 )
         key, label = digest(content(value)), str(level(value))
         is_new = key not in self._labels

@@ -63,7 +63,10 @@ class Finder:
                 return self._from_object(wanted)
             wanted = name
         if not isinstance(wanted, str):
-            raise ValueError(f"expected the name of a {role}, not {str(wanted)[:60]}")
+            raise ValueError(
+                f"a {role} is a function, a name or {{name: ..., parameter: ...}}, "
+                f"not {type(wanted).__name__}"
+            )
         if match := _FILE_REFERENCE.fullmatch(wanted):
             reader = self._from_file if match[1].endswith(".py") else self._from_pickle
             return reader(self.folder / Path(match[1].replace("\\", "/")).expanduser(), match[2])
@@ -71,7 +74,7 @@ class Finder:
             return self._from_module(match[1], match[2])
         name = wanted if wanted in catalog else wanted.lower()
         if name not in catalog:
-            advice = "; name a function of your own as file.py:function" * (".py" in wanted)
+            advice = "; name a function of your own as file.py:function" * ("." in wanted)
             raise ValueError(unknown(role, wanted, catalog) + advice)
         # A function in a user's own catalog is covered by the fingerprint of their experiment.
         revision = getattr(catalog[name], "simstudy_revision", 0)

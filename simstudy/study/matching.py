@@ -84,10 +84,11 @@ def named_levels(outline: Outline, role: str, wanted: Any) -> list[Level]:
     """The levels that a user asks for. A bare `t` stands for every t, if none is just that."""
     levels, spellings = levels_of(outline, role), outline.spellings.get(role, {})
     named: list[Level] = []
-    for text in (
-        str(level(item)) for item in (wanted if isinstance(wanted, list | tuple) else [wanted])
-    ):
-        family = [x for x in levels if x in spellings and str(x).partition("(")[0] == text.lower()]
+    for item in wanted if isinstance(wanted, list | tuple) else [wanted]:
+        text = getattr(item, "__name__", None) or str(level(item))
+        family = [
+            x for x in levels if x in spellings and str(x).partition("(")[0] in (text, text.lower())
+        ]
         if not (found := matching(text, levels, spellings) or family):
             raise InputError(unknown(role.strip("()"), text, map(str, levels)))
         named += found

@@ -47,6 +47,16 @@ class Study:
     text: str
     """The study file as it reads beside copies of everything it names."""
 
+    def notes(self) -> list[str]:
+        """Where a function's default hides a factor, which its author may not expect."""
+        return [
+            f"{user.label} keeps its own default {name}={user.defaults[name]}. "
+            f"To give it the factor {name}, remove that default."
+            for user in [*self.job.methods, *self.job.metrics]
+            for name in self.factors
+            if user.defaults.get(name) is not None and name not in user.params
+        ]
+
     def copies(self) -> dict[str, bytes]:
         """The files, by relative path, from which the study reruns by itself."""
         reference = {self.reference.name: self.reference.read_bytes()} if self.reference else {}

@@ -83,6 +83,12 @@ class Parameter:
             raise node.error(f"{self.name}: a study cannot hold a {type(value).__name__}")
         if value != value or (isinstance(value, bool) and self.kinds in ([int], [float])):
             raise node.error(f"{self.name}: should be a number, but is {value}")
+        is_untyped = self.kinds == [Any] and not isinstance(self.default, str)
+        if is_untyped and (node.text or "").lower() in ("yes", "no", "on", "off"):
+            raise node.error(
+                f"{self.name}: '{value}' may be a truth value or a word; "
+                "write true or false, or put the word in quotes"
+            )
         if self.kinds == [int]:
             node.refuse_dotted_thousands()
         if type(value) is int and self.kinds == [Any] and isinstance(self.default, float):
