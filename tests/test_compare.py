@@ -54,7 +54,7 @@ def test_z_goes_by_the_larger_sd_and_the_columns_last_digit():
 
 
 def test_a_reference_may_give_its_error_in_place_of_an_sd():
-    results = run(toy(grid={"n": 3}))
+    results = run(toy(grid={"n": 5}))
     comparison = results.compare(write("r.csv", "metric,mean,mcse,replications\nestimate,9.5,2,40"))
     expected = (9.45 - results.summary["mean"].item()) / (2 * math.sqrt(40 / 10 + 1))
     assert comparison.table["z"].item() == pytest.approx(expected)

@@ -74,9 +74,11 @@ def test_the_defaults_are_safe_and_a_signal_ends_the_jobs(slurm):
         assert [path.stat().st_mode & 0o077 for path in [keys, *keys.iterdir()]] == [0] * 3
         listeners = " ".join(slurm("ss", "--listening", "--tcp", "--numeric", "--processes"))
         ours = re.findall(r'(\S+):(\d+) \S+ users:\(\("(?!slurm)', listeners)
-        assert ("127.0.0.1", port) in ours
-        # What would be open to other hosts must speak TLS, which an HTTP server does not.
-        for exposed in {port, *(number for host, number in ours if host != "127.0.0.1")}:
+        assert {host for host, _ in ours} == {"127.0.0.1"}
+        log = "".join(path.read_text() for path in Path("out/logs").glob("*.err"))
+        workers = re.findall(r"Listening to: +tls://[\w.]+:(\d+)", log)
+        assert len(workers) == 2
+        for exposed in [port, *workers]:
             assert slurm(sys.executable, "-c", KEYLESS_CLIENT, exposed) == ["refused"]
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 130

@@ -15,6 +15,7 @@ import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
+from simstudy.engine import tls
 from simstudy.engine.backends import Run
 from simstudy.engine.pool import Pool
 from simstudy.errors import InputError, describe
@@ -74,6 +75,7 @@ def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], Non
                 scheduler_kwargs={"dashboard": False},
                 # Other users of this machine can reach loopback too.
                 security=True,
+                preload=[tls.__name__],
                 # A worker near its limit pauses, and would hold its batches for ever.
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,

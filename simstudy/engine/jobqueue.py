@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 import socket
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ import dask.config
 from distributed import Client, Security
 from pydantic import BaseModel
 
+from simstudy.engine import tls
 from simstudy.engine.backends import Run
 from simstudy.engine.clients import LOOPBACK_HTTP, OWN_CLUSTER_CONFIG
 from simstudy.engine.jobs import Jobs
@@ -121,7 +123,11 @@ def _with_defaults(file: ClusterFile, logs: Path, stack: ExitStack) -> dict[str,
         scheduler["host"] = socket.gethostname()
     # The batch system enforces memory; a Dask worker near its limit would pause for ever.
     arguments = ["--dashboard-address", LOOPBACK_HTTP, "--no-dashboard", "--memory-limit", "0"]
-    options["worker_extra_args"] = [*arguments, *options.get("worker_extra_args", [])]
+    arguments += ["--preload", tls.__name__, "--preload-nanny", tls.__name__]
+    own = options.get("worker_extra_args", [])
+    if not (interface or re.search("--(host|interface|listen-address)", " ".join(own))):
+        arguments += ["--host", "`hostname`"]  # Or else they would listen on every interface.
+    options["worker_extra_args"] = [*arguments, *own]
     options["scheduler_options"] = scheduler
     defaults = {"processes": options["cores"], "job_name": "simstudy", "log_directory": str(logs)}
     return defaults | {"silence_logs": logging.CRITICAL} | options
