@@ -1,6 +1,6 @@
 """How far running to a precision biases a mean and its error, for each choice of `min`.
 
-Repeated studies are drawn from 200,000 real replications of the paper's most skewed scenario.
+Repeated studies are drawn from 200,000 real replications of a very skewed scenario.
 Each figure is the worst over both metrics and over targets that need 50 to 3,200 replications.
 """
 

@@ -11,11 +11,15 @@ from simstudy.ica import ICA
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+WITH_COMMANDS = ["study-files", "extending", "results"]
 SMALL = ["--replications=3", "--workers=0", "--no-figures"]
 
 
-@pytest.mark.parametrize("as_written", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("page", ["study-files", "extending", "results", "python"])
+@pytest.mark.parametrize(
+    ("page", "as_written"),
+    [(page, False) for page in WITH_COMMANDS]
+    + [pytest.param(page, True, marks=pytest.mark.slow) for page in [*WITH_COMMANDS, "python"]],
+)
 def test_the_examples_run(page, as_written):
     scope, ran = {"__name__": "__main__"}, 0
     for language, title, text in BLOCK.findall((ROOT / "docs" / f"{page}.md").read_text()):

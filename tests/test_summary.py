@@ -26,6 +26,7 @@ def test_the_summary_equals_a_plain_restatement():
     pd.testing.assert_frame_equal(pd.read_parquet("out/replications.parquet"), rows)
 
 
+@pytest.mark.slow
 def test_the_errors_match_the_spread_over_repeated_studies():
     """400 studies of a skewed metric. Their SD is known to 1 / sqrt(800), or 3.5%."""
 

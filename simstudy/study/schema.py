@@ -37,13 +37,14 @@ class Precision(Strict):
 
     mcse: Target | dict[str, Target]
     """The largest Monte Carlo error of a mean: one number, or one for each metric."""
-    min: Annotated[Replications, Field(ge=2)] = 200
+    min: Annotated[Replications, Field(ge=2)] = 1000
+    """Lowering it biases the means of skewed metrics."""
     max: Replications = 10_000
 
     @model_validator(mode="after")
     def _ordered(self) -> "Precision":
         if self.min > self.max:
-            raise ValueError(f"min ({self.min}) is above max ({self.max})")
+            raise ValueError(f"min ({self.min}) is above max ({self.max}); give a lower min")
         return self
 
     def checkpoints(self) -> Iterator[int]:
