@@ -35,6 +35,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("ica", "denoising"):
+        return import_module(f"simstudy.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'simstudy' has no attribute {name!r}")
     return getattr(import_module(f"simstudy.{_HOMES[name]}"), name)

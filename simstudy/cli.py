@@ -198,4 +198,5 @@ def list_everything() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(arguments, prog_name="simstudy")

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, cli, ica, made_by_run, run, toy, write
+from support import ROOT, SIMSTUDY, cli, ica, made_by_run, run, toy, write
 
 import simstudy
 from simstudy import bundled, catalog, terminal
@@ -88,6 +88,12 @@ def test_plan_counts_and_estimates_but_writes_nothing(monkeypatch):
     assert made.memory == pytest.approx(2 * 8e6, rel=0.01)  # The data, and the method's copy.
     assert sorted(Path().rglob("*")) == before
     assert "Estimated time" in cli("plan", write("study.yaml", json.dumps(ica()))).stdout
+
+
+def test_output_survives_a_terminal_without_unicode(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    result = subprocess.run([*SIMSTUDY, "list"], capture_output=True, text=True, check=True)
+    assert "Madar\\xe1sz" in result.stdout
 
 
 def test_list_shows_parameters():

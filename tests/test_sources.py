@@ -232,6 +232,11 @@ def test_one_column_with_decimal_commas_is_not_two():
         ("x,y\n1,2\n3,4\n5,\n", "line 4: '' is not a number"),
         ("x,y\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells under 2 headings"),
         ("x,y\n1,2\n3,4\n".encode("utf-16"), "save it as CSV UTF-8"),
+        ("x,y\n1,about 2\n3,4\n5,6\n", "line 2: 'about 2' is not a number"),
+        ("1.5,about 2\n3,4\n5,6\n", "line 1: 'about 2' is not a number"),
+        ("x\n#DIV/0!\n3\n5\n", "line 2: '#DIV/0!' is not a number"),
+        ("x\n(0.4)\n3\n5\n", "line 2: '.0.4.' is not a number"),
+        ("x\nNaN\n3\n5\n", "line 2: 'NaN' is not a number"),
         ("x,y\n", "no two rows of numbers"),
     ],
 )

@@ -98,6 +98,7 @@ def test_a_word_for_a_switch_is_a_truth_value():
         ("df: 2", "df: 2,5", "line 3: the comma before '5' may hold .* a decimal comma"),
         ("df: 2", "df:2", "line 3: 'df:2' needs a space after the colon"),
         ("methods", "replications", "line 7: the key 'replications' is given twice"),
+        ("ons: 1000", "ons:\xa01000", "line 2: .*no-break space"),
         ("  n_samples", "\tn_samples", "line 4: .*tab"),
         ("[100, 1000]", "[100, 1000", "line 5: broken YAML.* from line 4"),
         ("[fastica]", "[" * 2000 + "]" * 2000, "line 7: nested deeper than the limit"),

@@ -89,6 +89,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> str:
     mark, problem = error.problem_mark, error.problem or ""
     if "'\\t'" in problem:
         return f"{_place(path, mark)}: YAML does not allow a tab here; indent with spaces"
+    if "\xa0" in (getattr(mark, "buffer", None) or ""):
+        problem += " (the file has a no-break space, which YAML does not take for a space)"
     if error.context and error.context_mark:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
     if "got '['" in problem or "mapping values" in problem:

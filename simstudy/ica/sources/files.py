@@ -16,17 +16,16 @@ from simstudy.numeric import Array, Rng, Size
 from simstudy.spreadsheet import Row, heading, is_blank, looks_numeric, read_sheet
 
 MAX_PIXELS = 50_000_000
+_FAULTY = re.compile(r"[-+]?inf(inity)?|#.+[!?]|[\W\d]*\d[\W\d]*", re.IGNORECASE)
 
 
 def _find_data(rows: list[Row]) -> tuple[list[str], int] | None:
     """The header is the last row above the numbers. With none, columns are called 1, 2, ..."""
     for start, ((line, cells), (_, below)) in enumerate(pairwise(rows[:50])):
-        over_numbers = [a for a, b in zip(cells, below, strict=False) if looks_numeric(b)]
-        # A header may hold a year or the like, but not only that.
-        if not any(map(looks_numeric, over_numbers)) or not all(map(_is_value, over_numbers)):
+        header = rows[start - 1][1] if start else []
+        if not _is_data(cells, header, below):
             continue
         if start:
-            header = rows[start - 1][1]
             return (header, start) if len(header) >= len(cells) or len(header) > 1 else None
         if all(len(row) == 1 and re.fullmatch(r"-?\d+(,\d+)?", row[0]) for _, row in rows) and (
             any("," in row[0] for _, row in rows)
@@ -38,8 +37,17 @@ def _find_data(rows: list[Row]) -> tuple[list[str], int] | None:
     return None
 
 
-def _is_value(cell: str) -> bool:
-    return looks_numeric(cell) or is_blank(cell)
+def _is_data(cells: list[str], above: list[str], below: list[str]) -> bool:
+    """A row with a faulty value must not pass for the header, or it would be dropped unseen."""
+    places = [i for i, cell in enumerate(below[: len(cells)]) if looks_numeric(cell)]
+    filled = [cells[i] for i in places if cells[i]]
+    numbers = list(filter(looks_numeric, filled))
+    words = [c for c in filled if not (c in numbers or is_blank(c) or _FAULTY.fullmatch(c))]
+    if not (words and numbers):
+        return bool(filled) and not words
+    # A header may hold a year or the like beside its words.
+    has_header = all(i < len(above) and above[i] for i in places)
+    return has_header or not all(map(str.isdigit, numbers))
 
 
 @lru_cache(maxsize=16)
