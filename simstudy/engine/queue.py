@@ -12,8 +12,8 @@ from simstudy.row import FAILED, TRIAL, Row
 BATCH_SECONDS = 1.0
 SHORTEST_BATCH_SECONDS = 0.05
 MAX_BATCH_ROWS = 20_000
-# A task costs the driver a few milliseconds, so batches grow once there are more workers than this.
-WORKERS_PER_BATCH_SECOND = 100
+# About what a batch costs the driver.
+TASK_SECONDS = 0.005
 SUSPECT_PIECES = 16
 FATAL_DEATHS = 2
 
@@ -72,9 +72,13 @@ class Queue:
             return None
         work = self._ready.popleft()
         per_row = self._seconds_per_row()
-        longest = BATCH_SECONDS * max(1, workers / WORKERS_PER_BATCH_SECOND)
-        # Shorter towards the end, so that the workers finish together.
-        seconds = min(longest, max(self._left @ per_row / (4 * workers), SHORTEST_BATCH_SECONDS))
+        left = self._left @ per_row
+        # With many workers, batches grow so that the driver is busy half the time at most.
+        longest = max(BATCH_SECONDS, 2 * workers * TASK_SECONDS)
+        # They shrink towards the end, so that the workers finish together, but not below the
+        # length at which handing out the rest takes as long as one of them.
+        shortest = max(np.sqrt(left * TASK_SECONDS), SHORTEST_BATCH_SECONDS)
+        seconds = min(longest, max(left / (4 * workers), shortest))
         rows = min(seconds / per_row[work.index], MAX_BATCH_ROWS)
         size = max(int(rows / len(work.methods)), 1)
         self._put_back(work, size)
