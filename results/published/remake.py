@@ -48,9 +48,9 @@ def publish(name, kept, scratch):
 
 def main(scratch):
     scratch.mkdir()
+    publish("paper", PAPER, scratch)  # First, while the checkout that it records is still clean.
     for name, figure in KEY_FIGURES.items():
         publish(name, [f"figures/{figure}.png"], scratch)
-    publish("paper", PAPER, scratch)
     names = sorted(set(dependencies("simstudy", ["sklearn"])))
     (HERE / "requirements.txt").write_text("".join(f"{n}=={version(n)}\n" for n in names))
 
