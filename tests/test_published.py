@@ -14,7 +14,7 @@ PUBLISHED = ROOT / "results" / "published"
     [
         ("paper", {"n_samples": 1000, "n_components": 2}),
         ("paper", {"source": "lognormal", "n_samples": 1000, "n_components": 10}),
-        ("gaussian", {"n_samples": 1000}),
+        ("images", {}),
     ],
 )
 def test_cheap_cells_come_out_as_published(name, where):
