@@ -70,7 +70,7 @@ def seconds(function, *arguments, **options):
 
 
 def our_scenario(study, index, count):
-    with replicator(study.job, study.scenarios[index], [0]) as replicate:
+    with replicator(study.program, study.scenarios[index], [0]) as replicate:
         replicate.run(count)
         return sum(seconds(replicate.run, number) for number in range(count)) / count
 

@@ -4,11 +4,11 @@ import numpy as np
 from common import our_scenario, print_machine, seconds
 from threadpoolctl import threadpool_limits
 
-from simstudy.api import open_study
-from simstudy.engine.batch import keep_freed_memory
+from simstudy.api.opening import open_study
 from simstudy.ica import whiten
 from simstudy.ica.methods import deflation
 from simstudy.ica.methods.contrasts import CUBE
+from simstudy.patches import keep_freed_memory
 
 PASSES = 200
 

@@ -10,12 +10,13 @@ import numpy as np
 from common import compute_seconds, print_machine, watched_run
 
 import simstudy
-from simstudy.api import open_study
+from simstudy.api.opening import open_study
 from simstudy.engine import queue
-from simstudy.engine.batch import Batch, Outcome
-from simstudy.engine.pool import BATCHES_PER_WORKER
+from simstudy.engine.backends.pool import BATCHES_PER_WORKER
+from simstudy.engine.batch import Outcome
 from simstudy.engine.replication import replicator
-from simstudy.row import Row
+from simstudy.model.batch import Batch
+from simstudy.model.rows import Row
 
 
 def replication_seconds(study, out):
@@ -23,7 +24,7 @@ def replication_seconds(study, out):
     fits = simstudy.load(out).replications["seconds"].to_numpy().reshape(len(study.scenarios), -1)
     rest = []
     for scenario in study.scenarios:
-        with replicator(study.job, scenario, [0]) as replicate:
+        with replicator(study.program, scenario, [0]) as replicate:
             replicate.run(0)
             started = time.perf_counter()
             fitting = sum(replicate.run(number).rows[0].seconds for number in range(5))
@@ -48,13 +49,13 @@ def simulate(study, seconds, workers, driver_cost):
     """The real queue on a simulated clock, with a driver that serves one batch at a time."""
     work = queue.Queue(study.costs, lambda *_: None)
     numbers = np.arange(seconds.shape[1])
-    work.add((Batch(i, s, (0,), numbers) for i, s in enumerate(study.scenarios)), [])
+    work.add((Batch(i, (0,), numbers) for i in range(len(study.scenarios))), [])
     slots, free_at = list(range(workers)) * BATCHES_PER_WORKER, [0.0] * workers
     running, order, now, batches = [], count(), 0.0, 0
     while work.rows_left:
         while slots and (batch := work.take(workers)):
             worker, now, batches = slots.pop(), now + driver_cost, batches + 1
-            cost = seconds[batch.index, batch.replications].sum()
+            cost = seconds[batch.scenario, batch.replications].sum()
             free_at[worker] = max(free_at[worker], now) + cost
             heapq.heappush(running, (free_at[worker], next(order), worker, batch, cost))
         ended, _, worker, batch, cost = heapq.heappop(running)

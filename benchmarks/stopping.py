@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import simstudy
-from simstudy.study.schema import Precision
+from simstudy.model.outline import StoredPrecision
 
 SCENARIO = {"source": "t(df=2)", "n_samples": 1000, "n_components": 2}
 STUDIES = 4000
@@ -38,7 +38,9 @@ def main():
         print(f"{metric} has skewness {rows[metric].skew():.1f}")
         for least in (20, 50, 100, 200, 500, 1000):
             for needed in NEEDED:
-                goal = Precision(mcse=population.std() / np.sqrt(needed), min=least)
+                goal = StoredPrecision(
+                    mcse=population.std() / np.sqrt(needed), min=least, max=10_000
+                )
                 means, errors = np.array(list(repeated(rng, population, goal))).T
                 actual = np.sqrt(np.mean(means**2))
                 records.append(

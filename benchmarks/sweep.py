@@ -20,8 +20,8 @@ from common import (
 )
 from threadpoolctl import threadpool_limits
 
-from simstudy.api import open_study
-from simstudy.engine.batch import keep_freed_memory
+from simstudy.api.opening import open_study
+from simstudy.patches import keep_freed_memory
 
 ROUNDS = 5
 SHORT, LONG = 2, 52

@@ -8,8 +8,8 @@ from common import SCENARIOS, mixed, print_machine, seconds
 from sklearn.decomposition import FastICA
 from threadpoolctl import threadpool_limits
 
-from simstudy.engine.batch import keep_freed_memory
 from simstudy.ica import fastica
+from simstudy.patches import keep_freed_memory
 
 ROUNDS = 10
 

@@ -7,14 +7,18 @@ from simstudy.errors import InputError, RunError
 from simstudy.experiment import Experiment, Sample
 
 if TYPE_CHECKING:
-    from simstudy.api import run
-    from simstudy.planning import plan
-    from simstudy.replaying import replay
-    from simstudy.results import Results, load
+    from simstudy.analysis.compare import Comparison
+    from simstudy.api.planning import Plan, plan
+    from simstudy.api.replaying import Replay, replay
+    from simstudy.api.results import Results, load
+    from simstudy.api.running import run
 
 __all__ = [
+    "Comparison",
     "Experiment",
     "InputError",
+    "Plan",
+    "Replay",
     "Results",
     "RunError",
     "Sample",
@@ -26,11 +30,14 @@ __all__ = [
 
 # Imported on first use, so that `simstudy --help` and the workers start quickly.
 _HOMES = {
-    "run": "api",
-    "plan": "planning",
-    "replay": "replaying",
-    "load": "results",
-    "Results": "results",
+    "Comparison": "analysis.compare",
+    "Plan": "api.planning",
+    "Replay": "api.replaying",
+    "Results": "api.results",
+    "load": "api.results",
+    "plan": "api.planning",
+    "replay": "api.replaying",
+    "run": "api.running",
 }
 
 

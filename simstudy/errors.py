@@ -13,6 +13,14 @@ class RunError(RuntimeError):
     """The run cannot go on; what had finished is stored. The command exits with 1."""
 
 
+class FactorError(ValueError):
+    """An experiment's `check` refuses one factor, so the message can point to its line."""
+
+    def __init__(self, factor: str, problem: str) -> None:
+        super().__init__(f"{factor} {problem}")
+        self.factor = factor
+
+
 def unknown(kind: str, word: str, known: Iterable[str]) -> str:
     """Say that `word` is not known, with the nearest right spelling or else the choices."""
     names = list(known)

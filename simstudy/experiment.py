@@ -1,8 +1,13 @@
 """What an experiment tells the framework. Ours and users' are written the same way."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Protocol, TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -10,7 +15,15 @@ F = TypeVar("F", bound=Function)
 
 @dataclass(frozen=True)
 class Sample:
-    """One replication's data, which methods see, and its truth, which only metrics see."""
+    """One replication's data and its truth, as an experiment may return them.
+
+    Parameters
+    ----------
+    data : object
+        What each method is given.
+    truth : object, optional
+        What each metric is given beside the estimate. Methods never see it.
+    """
 
     data: Any
     truth: Any = None
@@ -18,52 +31,112 @@ class Sample:
 
 @dataclass(frozen=True)
 class Experiment:
-    """A data generator `generate(rng, **factors)`, and what else the framework may use.
+    """A data generator, with the defaults and hooks that a plain function cannot carry.
 
     `check`, `cost`, `memory` and `draw` are given those factors that they name as parameters.
+
+    Parameters
+    ----------
+    generate : callable
+        `generate(rng, **factors)` returns one replication's data, or a `Sample`.
+    components : dict, optional
+        Functions by name, under "method", "metric" and each factor whose levels are functions.
+    methods, metrics : list, optional
+        They are used where a study names none, and are written as in a study.
+    follows : dict, optional
+        For a factor, the other factor whose value is its default.
+    check : callable, optional
+        It raises ValueError for a scenario that cannot be run.
+    cost : callable, optional
+        It returns the rough seconds of one replication, which serve until real ones are measured.
+    memory : callable, optional
+        It returns the bytes that one replication needs.
+    accept : callable, optional
+        `accept(estimate, data)` checks what a method returned, and returns what metrics get.
+    draw : callable, optional
+        `draw(figure, sample, estimates)` draws one replication on a Matplotlib figure. `estimates`
+        maps each method's label to its estimate.
+    layout : list of str, optional
+        The factors that go down and across a table by default.
+    titles : dict, optional
+        Readable names of factors and metrics, for figures.
     """
 
     generate: Function
     _: KW_ONLY
     components: Mapping[str, Mapping[str, Function]] = field(default_factory=dict)
-    """Named functions for "method", "metric" and each factor whose levels are functions."""
     methods: Sequence[Any] = ()
-    """Used where a study names none, and written as in a study. Likewise `metrics`."""
     metrics: Sequence[Any] = ()
     follows: Mapping[str, str] = field(default_factory=dict)
-    """Factors whose default is the value of another factor."""
     check: Function | None = None
-    """Raises ValueError for a scenario that cannot be run."""
     cost: Function | None = None
-    """Rough seconds for one replication, used until real ones have been measured."""
     memory: Function | None = None
-    """Bytes for one replication."""
     accept: Function | None = None
-    """`accept(estimate, data)` checks what a method returned, and returns what metrics get."""
     draw: Function | None = None
-    """`draw(figure, sample, estimates)` draws one replication; `estimates` is by method label."""
     layout: Sequence[str] = ()
-    """The factors that go down and across a table by default."""
     titles: Mapping[str, str] = field(default_factory=dict)
-    """Readable names of factors and metrics, for figures."""
 
 
-class Plugged(Protocol):
+@lru_cache
+def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
+
+
+def accepted(function: Function, offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the `offered` values that `function` takes by keyword."""
+    parameters = _parameters(function).values()
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return dict(offered)
+    names = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    return {name: value for name, value in offered.items() if name in names}
+
+
+def call_with(hook: Function, /, *arguments: Any, **offered: Any) -> Any:
+    """Call `hook` with `arguments`, and with those of the `offered` values that it names."""
+    return hook(*arguments, **accepted(hook, offered))
+
+
+class BoundFunction:
     """A function with the study's parameters filled in, as an experiment receives it.
 
     A parameter annotated with this type takes a function of the same kind as its owner.
     """
 
-    name: str
-    label: str
+    def __init__(
+        self, name: str, label: str, function: Function, params: dict[str, Any], is_builtin: bool
+    ) -> None:
+        self.name, self.label, self.is_builtin = name, label, is_builtin
+        self._function, self._params = function, params
+        mutable = (key for key, v in params.items() if isinstance(v, list | dict | np.ndarray))
+        self._mutable = [] if is_builtin else list(mutable)
 
-    def __call__(self, *arguments: Any) -> Any: ...
+    def __call__(self, *arguments: Any) -> Any:
+        # A function that alters its list must not alter the next replication's.
+        copies = {key: deepcopy(self._params[key]) for key in self._mutable}
+        return self._function(*arguments, **(self._params | copies))
+
+    def __deepcopy__(self, memo: Any) -> "BoundFunction":
+        return self
+
+    def __repr__(self) -> str:
+        return self.label
 
     def hook(self, name: str) -> Function | None:
-        """The function's hook of that name, with the same parameters filled in."""
+        """Return the function's hook called `name`, with the same parameters filled in."""
+        hook = getattr(self._function, "simstudy_hooks", {}).get(name)
+        if hook is None:
+            return None
+        parameters = _parameters(self._function).values()
+        params = {p.name: p.default for p in parameters if p.default is not p.empty} | self._params
+        return lambda *arguments, **factors: call_with(hook, *arguments, **(factors | params))
 
-    def check(self, **factors: Any) -> None:
-        """Call the `check` hook, if there is one."""
+    def check(self, /, **factors: Any) -> None:
+        """Raise ValueError if the function's `check` hook refuses these `factors`."""
+        if check := self.hook("check"):
+            try:
+                check(**factors)
+            except ValueError as error:
+                raise ValueError(f"{self.label}: {error}") from None
 
 
 def builtin(*, revision: int, **hooks: Function) -> Callable[[F], F]:

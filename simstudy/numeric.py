@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from simstudy.errors import describe
-from simstudy.experiment import Plugged
+from simstudy.experiment import BoundFunction
 
 Array = NDArray[Any]
 Rng = np.random.Generator
@@ -20,7 +20,7 @@ NonNegative = Annotated[Finite, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-def drawn(source: Plugged, *arguments: Any, shape: tuple[int, int | None]) -> Array:
+def drawn(source: BoundFunction, *arguments: Any, shape: tuple[int, int | None]) -> Array:
     """Call a function that makes an array, and name it if the array is not what it should be.
 
     None in `shape` allows any number of columns.

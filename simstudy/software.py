@@ -1,29 +1,35 @@
 """The versions that decide a result's bits. Workers must have the driver's."""
 
-import hashlib
+import ast
 from importlib.metadata import version
 from pathlib import Path
 
-import numba
 import numpy
 import scipy
 
+from simstudy.model.syntax import behaviour
+from simstudy.model.values import digest
 
-def _own_version() -> str:
-    """With a hash of the source, since two checkouts may differ under one version number."""
-    package = Path(__file__).parent
-    files = sorted(
-        file for file in package.rglob("*.py") if "configs" not in file.relative_to(package).parts
-    )
-    source = "".join(file.read_text(encoding="utf-8") for file in files)
-    return f"{version('simstudy')}+{hashlib.sha256(source.encode()).hexdigest()[:8]}"
+# These only show results, or hold the bundled studies.
+_WITHOUT_EFFECT = ("cli", "configs", "report")
+
+
+def source_hash(package: Path) -> str:
+    """Hash the code that can change a result, since checkouts may differ under one version."""
+    files = {file.relative_to(package): file for file in package.rglob("*.py")}
+    trees = {
+        name.as_posix(): behaviour(ast.parse(file.read_bytes()))
+        for name, file in files.items()
+        if name.parts[0] not in _WITHOUT_EFFECT
+    }
+    return digest(trees)[:8]
 
 
 VERSIONS = {
-    "simstudy": _own_version(),
+    "simstudy": f"{version('simstudy')}+{source_hash(Path(__file__).parent)}",
     "numpy": numpy.__version__,
     "scipy": scipy.__version__,
-    "numba": numba.__version__,
+    "numba": version("numba"),
 }
 
 

@@ -15,7 +15,7 @@ import pytest
 from typer.testing import CliRunner
 
 import simstudy
-from simstudy.cli import app
+from simstudy.cli.commands import app
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"

@@ -7,7 +7,9 @@ import pytest
 from support import ROOT, SIMSTUDY, cli, ica, made_by_run, run, toy, write
 
 import simstudy
-from simstudy import bundled, catalog, terminal
+from simstudy.api import bundled, progress
+from simstudy.api.opening import open_study
+from simstudy.cli import catalog
 
 
 def test_help_imports_nothing_heavy():
@@ -57,7 +59,7 @@ def test_bad_input_exits_2_and_makes_no_folder(arguments, tmp_path):
 @pytest.mark.parametrize("name", bundled.studies())
 def test_init_copies_a_study_that_loads_and_overwrites_nothing(name):
     assert cli("init", name, "mine").exit_code == 0
-    copy, original = (simstudy.api.open_study(s).outline for s in (f"mine/{name}.yaml", name))
+    copy, original = (open_study(s).outline for s in (f"mine/{name}.yaml", name))
     assert copy == original
     write(f"mine/{name}.yaml", "edited")
     assert cli("init", name, "mine").exit_code == 2
@@ -111,10 +113,10 @@ def test_list_shows_parameters():
 
 def test_the_published_schema_is_current():
     published = json.loads((ROOT / "docs" / catalog.SCHEMA_FILE).read_text())
-    assert published["properties"].keys() == json.loads(catalog.json_schema())["properties"].keys()
+    assert published == json.loads(catalog.json_schema())
 
 
 def test_progress_in_a_log_is_a_plain_line_weighted_by_cost(monkeypatch, capsys):
-    monkeypatch.setattr(terminal, "FIRST_LINE_SECONDS", 0)
-    terminal.Meter(quiet=False).update(rows_done=90, rows_left=10, seconds_done=1, seconds_left=3)
+    monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    progress.Meter(quiet=False).update(rows_done=90, rows_left=10, seconds_done=1, seconds_left=3)
     assert capsys.readouterr().err == "25% done: 90 of 100 rows, about 3 s left\n"

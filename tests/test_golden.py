@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from support import DATA, ica, write
 
-from simstudy.api import open_study
+from simstudy.api.opening import open_study
 from simstudy.denoising import DENOISING
 from simstudy.engine.replication import replicator
 from simstudy.ica import ICA
@@ -67,7 +67,7 @@ def value_of(study):
     Image.linear_gradient("L").save("a.png")
     Image.radial_gradient("L").save("b.png")
     loaded = open_study(study)
-    with replicator(loaded.job, loaded.scenarios[0], [0]) as replicate:
+    with replicator(loaded.program, loaded.scenarios[0], [0]) as replicate:
         return next(iter(replicate.run(0).rows[0].values.values()))
 
 

@@ -7,7 +7,7 @@ import pytest
 from support import GIT_USER, ROOT
 
 import simstudy
-from simstudy import bundled
+from simstudy.api import bundled
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +35,12 @@ def test_installed_from_a_wheel_and_from_a_git_url(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     call(pip, "install", wheel)
     assert "Agrees with all 72" in call(command, "run", "quick", "--replications=200")
+
+    script = (
+        "import simstudy; [help(x) for x in (simstudy.run, simstudy.Results, simstudy.ica.fastica)]"
+    )
+    manual = call(pip.with_name("python"), "-c", script)
+    assert all(text in manual for text in ("scheduler : ", "brackets : ", "contrast : ", ">>> "))
 
     call(pip, "install", f"{wheel}[sklearn]")
     for name in bundled.studies():

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from support import ROOT, run
 
-from simstudy import bundled
+from simstudy.api import bundled
 
 PUBLISHED = ROOT / "results" / "published"
 

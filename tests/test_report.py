@@ -10,7 +10,7 @@ from support import cli, ica, run, tool, toy, write
 
 import simstudy
 from simstudy import InputError
-from simstudy.report import figures
+from simstudy.report.figures import charts
 
 SCRIPT = "<script>document.title='run'</script>"
 LATEX = "a_b 5% & $x^2$ \\input{none} #1 ~ {μ}"
@@ -123,7 +123,7 @@ def test_a_plot_shows_the_summary_and_leaves_matplotlib_alone(results):
 
 
 def test_a_figure_that_fails_costs_no_results(monkeypatch, capsys):
-    monkeypatch.delattr(figures, "spread")
+    monkeypatch.delattr(charts, "spread")
     assert run(toy(), figures=True).complete
     assert "The figure 'estimate spread' could not be drawn" in capsys.readouterr().out
     assert Path("out/figures/estimate-mean.pdf").exists()

@@ -9,7 +9,7 @@ import pytest
 from support import SIMSTUDY, assert_same_rows, bits, ica, run, started, toy, write
 
 import simstudy
-from simstudy.api import open_study
+from simstudy.api.opening import open_study
 from simstudy.engine import queue
 
 # 50 components are enough for BLAS to use its threads.

@@ -6,7 +6,7 @@ from scipy import special, stats
 from support import ica, run, write
 
 from simstudy import InputError
-from simstudy.api import open_study
+from simstudy.api.opening import open_study
 from simstudy.engine.replication import replicator
 from simstudy.ica import SOURCES
 
@@ -43,7 +43,7 @@ CONTRACT = {
 
 def sample(replication=0, **grid):
     study = open_study(ica(grid={"n_samples": 10_000} | grid, methods="pca"))
-    with replicator(study.job, study.scenarios[0], []) as replicate:
+    with replicator(study.program, study.scenarios[0], []) as replicate:
         trace = replicate.run(replication)
     assert not trace.errors
     return trace.sample.truth

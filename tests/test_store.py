@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import (
@@ -25,6 +26,7 @@ import simstudy
 from simstudy import InputError
 from simstudy.engine import queue
 from simstudy.store import folder, parts, writer
+from simstudy.usercode.importer import UserCode
 
 
 def stored_parts():
@@ -74,7 +76,7 @@ def test_the_number_of_files_is_bounded(monkeypatch):
     expected = run(toy(replications=100), "plain")
     monkeypatch.setattr(queue, "MAX_BATCH_ROWS", 1)
     monkeypatch.setattr(writer, "FLUSH_SECONDS", 0)
-    monkeypatch.setattr("simstudy.api.TICK_SECONDS", 0)
+    monkeypatch.setattr("simstudy.api.running.TICK_SECONDS", 0)
     assert_same_rows(run(toy(replications=100)), expected)
     assert 1 < len(stored_parts()) <= parts.MAX_PARTS
 
@@ -149,3 +151,9 @@ def test_provenance():
     assert record["started"] <= record["ended"]
     assert record["rows_computed"] == 20
     assert all(record[key] for key in ("blas", "cpu", "command"))
+
+
+def test_a_function_object_that_format_1_pickled_still_loads():
+    """It names NumPy's global generator by a module that has moved since."""
+    pickled = b"csimstudy.study.generators\nshared_generator\n(I0\ntR]\x86."
+    assert UserCode(files={"f.pickle": pickled}).find("f.pickle") is np.random.random.__self__

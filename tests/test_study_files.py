@@ -9,8 +9,8 @@ import pytest
 from support import ROOT, SIMSTUDY, cli, write
 
 from simstudy import InputError
-from simstudy.api import open_study
-from simstudy.study.yamlfile import read_yaml, write_yaml
+from simstudy.api.opening import open_study
+from simstudy.studyfile.yamlfile import read_yaml, write_yaml
 
 CLEAN = """\
 replications: 1000

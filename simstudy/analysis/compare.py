@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis.findings import METHOD, SCENARIO, Findings, without_positions
+from simstudy.analysis.frames import METHOD, SCENARIO, Analysis, without_positions
 from simstudy.analysis.reference import Published, read_reference
 from simstudy.errors import InputError
-from simstudy.study.matching import matching
-from simstudy.study.outline import METRICS
+from simstudy.model.matching import matching
+from simstudy.model.outline import METRICS
 
 FAMILY_ERROR = 0.01
 MAX_NAMED = 6
@@ -25,26 +25,37 @@ class NoMatch(InputError):
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """Our means beside published ones, as `Results.compare` returns them.
+
+    Attributes
+    ----------
+    cells : DataFrame
+        The rows of `table`, with each one's position in the study.
+    skipped : dict
+        The number of the reference's rows that were not compared, for each reason.
+    """
+
     cells: pd.DataFrame
     skipped: dict[str, int]
-    """Counts of the reference's rows that were not compared, by reason."""
 
     @property
     def table(self) -> pd.DataFrame:
-        """Our mean and SD, theirs, and z, worst first."""
+        """A DataFrame of our mean and SD, theirs, and the distance `z`, worst first."""
         return without_positions(self.cells)
 
     @property
     def bound(self) -> float:
-        """The two-sided Bonferroni bound on z."""
+        """The largest z that still agrees: a two-sided Bonferroni bound at 1%."""
         return NormalDist().inv_cdf(1 - FAMILY_ERROR / (2 * len(self.cells)))
 
     @property
     def agrees(self) -> bool:
+        """Whether every z is within `bound`."""
         return bool(self.cells["z"].max() <= self.bound)
 
     @property
     def verdict(self) -> str:
+        """One line that says how many means agree, and what was skipped."""
         total, beyond = len(self.cells), int((self.cells["z"] > self.bound).sum())
         opening = (
             f"Agrees with all {total}" if self.agrees else f"Disagrees with {beyond} of {total}"
@@ -78,20 +89,20 @@ def z_score(ours: Any, theirs: Published, half_unit: float) -> float:
     return 0.0 if excess <= 0 else float(excess / error) if error else math.inf
 
 
-def compare(findings: Findings, path: Path) -> Comparison:
-    published = read_reference(path, findings.outline)
+def compare(analysis: Analysis, path: Path) -> Comparison:
+    published = read_reference(path, analysis.outline)
     # Spreadsheets trim zeros, so the column's longest decimal gives the printed digit.
     exponents = [int(row.mean.as_tuple().exponent) for row in published if row.mean is not None]
     half_unit = 10.0 ** min([*exponents, 0]) / 2
-    ours = findings.cells.set_index([SCENARIO, METHOD, "metric"])[["mean", "sd", "n_used"]].to_dict(
+    ours = analysis.cells.set_index([SCENARIO, METHOD, "metric"])[["mean", "sd", "n_used"]].to_dict(
         "index"
     )
-    spellings = findings.outline.spellings[METRICS]
+    spellings = analysis.outline.spellings[METRICS]
     skipped: Counter[str] = Counter()
     lacked: list[str] = []
     records: dict[tuple[Any, ...], dict[str, Any]] = {}
     for row in published:
-        metrics = matching(row.metric, findings.metrics, spellings)
+        metrics = matching(row.metric, analysis.metrics, spellings)
         key = (*row.cell, metrics[0]) if isinstance(row.cell, tuple) and metrics else ()
         if len(metrics) > 1 or (key in records and row.mean is not None):
             raise InputError(f"{path}, line {row.line}: several values or metrics match this row")
@@ -112,7 +123,7 @@ def compare(findings: Findings, path: Path) -> Comparison:
             }
     if names := list(dict.fromkeys(lacked)):
         # Named, since a typo would otherwise pass for agreement.
-        shown = names[:MAX_NAMED] + ["..."] * (len(names) > MAX_NAMED)
+        shown = [*names[:MAX_NAMED], "..."] if len(names) > MAX_NAMED else names
         skipped[f"not in this study ({'; '.join(shown)})"] = len(lacked)
     if not records:
         reasons = (
@@ -120,4 +131,4 @@ def compare(findings: Findings, path: Path) -> Comparison:
         )
         raise NoMatch(f"no row of {path.name} can be compared with these results: {reasons}")
     frame = pd.DataFrame(list(records.values())).sort_values("z", ascending=False, kind="stable")
-    return Comparison(findings.named(frame), dict(skipped))
+    return Comparison(analysis.named(frame), dict(skipped))

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.row import DIAGNOSTIC, FAILED, VALUE
-from simstudy.study.outline import Outline
+from simstudy.model.outline import Outline, Recipe
+from simstudy.model.rows import DIAGNOSTIC, FAILED, VALUE
 
 CELL = ["scenario", "method"]
 ROW = [*CELL, "replication"]
 
 
 @dataclass(frozen=True)
-class Current:
+class CurrentRows:
     rows: pd.DataFrame
-    """At most one for each ROW, in that order. `faulty` marks a failed fit or metric."""
+    """They are sorted by ROW, with no repeats. `faulty` marks a failed fit or metric."""
     metrics: list[list[str]]
     """The labels of each method's metrics. A metric's column is VALUE plus its label."""
     stale: pd.DataFrame
@@ -26,7 +26,7 @@ class Current:
     last_run: int
 
 
-def why_stale(stored: dict[str, Any], outline: Outline, scenario: int, method: int) -> str | None:
+def why_stale(stored: Recipe, outline: Outline, scenario: int, method: int) -> str | None:
     wanted = outline.recipe(scenario, method)
     if stored["seed"] != wanted["seed"]:
         return "the seed changed"
@@ -44,7 +44,7 @@ def why_stale(stored: dict[str, Any], outline: Outline, scenario: int, method: i
     return next((f"{name} changed" for name in changed), None)
 
 
-def current_rows(stored: pd.DataFrame, outline: Outline) -> Current:
+def current_rows(stored: pd.DataFrame, outline: Outline) -> CurrentRows:
     positions = {
         outline.cell(scenario, method): (scenario, method)
         for scenario in range(len(outline.scenarios))
@@ -65,7 +65,7 @@ def current_rows(stored: pd.DataFrame, outline: Outline) -> Current:
     order = np.lexsort([-rows["run"], rows["faulty"], *(rows[name] for name in reversed(ROW))])
     rows = rows.take(order).drop_duplicates(ROW, ignore_index=True)
     metrics = _metric_labels(rows, outline)
-    return Current(
+    return CurrentRows(
         _labelled(rows, outline, metrics),
         metrics,
         stale.drop_duplicates(ROW, keep="last"),

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from simstudy.analysis.findings import STATISTICS, factor_columns
+from simstudy.analysis.frames import STATISTICS, factor_columns
 from simstudy.errors import InputError, unknown
+from simstudy.model import limits
+from simstudy.model.matching import levels_of, matching
+from simstudy.model.outline import METHODS, Outline
+from simstudy.model.values import Level
 from simstudy.spreadsheet import (
     Row,
     Sheet,
@@ -16,9 +20,6 @@ from simstudy.spreadsheet import (
     read_sheet,
     refuse_repeats,
 )
-from simstudy.study import limits
-from simstudy.study.matching import levels_of, matching
-from simstudy.study.outline import METHODS, Level, Outline
 
 _OWN = ["metric", "method", "replications", "note", *STATISTICS]
 _TRUTH_VALUES = {"0": "false", "no": "false", "1": "true", "yes": "true"}
@@ -88,10 +89,14 @@ class _Locator:
         self._matches: dict[tuple[str, str], Level | None] = {}
         self._scenarios: dict[tuple[Level, ...], list[int]] = defaultdict(list)
         absent = [name for name in outline.defaults if name not in factors.values()]
-        for index, case in enumerate(outline.scenarios):
-            defaults = outline.defaults | {k: case.levels[v] for k, v in outline.follows.items()}
-            if all(case.levels[name] == defaults[name] for name in absent):
-                self._scenarios[tuple(case.levels[name] for name in factors.values())].append(index)
+        for index, scenario in enumerate(outline.scenarios):
+            defaults = outline.defaults | {
+                k: scenario.levels[v] for k, v in outline.follows.items()
+            }
+            if all(scenario.levels[name] == defaults[name] for name in absent):
+                self._scenarios[tuple(scenario.levels[name] for name in factors.values())].append(
+                    index
+                )
 
     def find(self, line: int, cells: dict[str, str]) -> tuple[int, int] | str:
         levels = {name: self._level(line, name, cells[c]) for c, name in self._factors.items()}

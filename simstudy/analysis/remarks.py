@@ -2,16 +2,18 @@
 
 import pandas as pd
 
-from simstudy.analysis.findings import Findings, ids
+from simstudy.analysis.frames import Analysis, ids
 from simstudy.analysis.stopping import given_up
-from simstudy.row import NOT_CONVERGED, TRIAL
-from simstudy.study.schema import Precision
+from simstudy.model.outline import StoredPrecision
+from simstudy.model.rows import NOT_CONVERGED, TRIAL
 
 SHOWN = 5
 
 
 def _first(lines: list[str], kind: str) -> list[str]:
-    return lines[:SHOWN] + [f"... and {len(lines) - SHOWN:,} more {kind}."] * (len(lines) > SHOWN)
+    if len(lines) <= SHOWN:
+        return lines
+    return [*lines[:SHOWN], f"... and {len(lines) - SHOWN:,} more {kind}."]
 
 
 def _by_text(rows: pd.DataFrame, column: str, verb: str) -> list[str]:
@@ -25,19 +27,19 @@ def _by_text(rows: pd.DataFrame, column: str, verb: str) -> list[str]:
     return _first(lines, "messages")
 
 
-def partial(findings: Findings) -> str | None:
-    if (have := len(findings.rows)) == findings.n_wanted:
+def partial(analysis: Analysis) -> str | None:
+    if (have := len(analysis.rows)) == analysis.n_wanted:
         return None
-    at_least = "at least " * isinstance(findings.outline.replications, Precision)
-    return f"Partial results: {have:,} of {at_least}{findings.n_wanted:,} rows."
+    at_least = "" if isinstance(analysis.outline.replications, int) else "at least "
+    return f"Partial results: {have:,} of {at_least}{analysis.n_wanted:,} rows."
 
 
-def remarks(findings: Findings) -> list[str]:
-    rows, outline = findings.rows, findings.outline
+def remarks(analysis: Analysis) -> list[str]:
+    rows, outline = analysis.rows, analysis.outline
     lines = _by_text(rows, "error", "failed")
     lines += _first(
         [
-            f"Gave up on {findings.methods[method]} at {outline.name_of(scenario)}: "
+            f"Gave up on {analysis.methods[method]} at {outline.name_of(scenario)}: "
             f"its first {TRIAL} replications all failed."
             for scenario, method in given_up(rows)
         ],
@@ -49,13 +51,13 @@ def remarks(findings: Findings) -> list[str]:
             "Their last iterates count in the means."
         )
     lines += _by_text(rows, "warnings", "warned")
-    if isinstance(goal := outline.replications, Precision):
+    if isinstance(goal := outline.replications, StoredPrecision):
         lines += [
             f"Reached the maximum of {goal.max:,} replications short of the precision asked for: "
             f"{outline.name_of(scenario)}."
-            for scenario in findings.capped
+            for scenario in analysis.capped
         ]
-        unmet = set(goal.mcse if isinstance(goal.mcse, dict) else ()) - set(findings.metrics)
+        unmet = set(goal.mcse if isinstance(goal.mcse, dict) else ()) - set(analysis.metrics)
         lines += [
             f"No method returned '{name}', so its precision was not met." for name in sorted(unmet)
         ]

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis.current import CELL
+from simstudy.model.outline import Outline, StoredPrecision
+from simstudy.model.rows import FAILED, TRIAL, VALUE, is_given_up
 from simstudy.numeric import Array
-from simstudy.row import FAILED, TRIAL, VALUE
-from simstudy.study.outline import Outline
-from simstudy.study.schema import Precision
 
 
 def given_up(rows: pd.DataFrame) -> list[tuple[int, int]]:
@@ -19,7 +18,7 @@ def given_up(rows: pd.DataFrame) -> list[tuple[int, int]]:
     failed = rows["status"] == FAILED
     tally = rows[CELL].assign(trial=failed & (rows["replication"] < TRIAL), success=~failed)
     sums = tally.groupby(CELL).sum()
-    return list(sums.index[(sums["trial"] == TRIAL) & (sums["success"] == 0)])
+    return [cell for cell, trial, success in sums.itertuples() if is_given_up(trial, success)]
 
 
 def wanted_replications(rows: pd.DataFrame, outline: Outline) -> tuple[Array, list[int]]:
@@ -42,7 +41,7 @@ def wanted_replications(rows: pd.DataFrame, outline: Outline) -> tuple[Array, li
     return wanted, np.flatnonzero(going_on).tolist()
 
 
-def _imprecise(rows: pd.DataFrame, goal: Precision) -> list[int]:
+def _imprecise(rows: pd.DataFrame, goal: StoredPrecision) -> list[int]:
     labels = [column.removeprefix(VALUE) for column in rows if column.startswith(VALUE)]
     targets = goal.mcse if isinstance(goal.mcse, dict) else dict.fromkeys(labels, goal.mcse)
     scenarios: list[int] = []

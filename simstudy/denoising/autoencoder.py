@@ -55,7 +55,30 @@ def autoencoder(
     tol: Positive = 1e-6,
     max_iter: Count = 3000,
 ) -> Denoised:
-    """A network with `n_components` bottleneck units, trained by L-BFGS to reproduce its input."""
+    """A network with `n_components` bottleneck units, trained by L-BFGS to reproduce its input.
+
+    Parameters
+    ----------
+    data : Points
+        The points to learn from, and those to clean.
+    rng : numpy.random.Generator or int, optional
+        The generator or seed of the starting weights.
+    n_components : int
+        The units of the bottleneck.
+    hidden : int
+        The units of each tanh layer.
+    decay : float
+        The penalty on the squared weights.
+    tol : float
+        Training stops when the loss falls by less than this in a step.
+    max_iter : int
+        The most iterations.
+
+    Returns
+    -------
+    Denoised
+        The cleaned points.
+    """
     mean, scale = data.train.mean(axis=0), np.sqrt(data.train.var(axis=0).sum())
     widths = [len(mean), hidden, n_components, hidden, len(mean)]
     start = np.random.default_rng(rng).standard_normal(

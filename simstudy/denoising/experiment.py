@@ -10,14 +10,14 @@ from simstudy.denoising.data import digits, gaussian, parabola, speckle
 from simstudy.denoising.drawing import draw
 from simstudy.denoising.model import Denoised, Points, as_denoised
 from simstudy.denoising.projections import kernel_pca, pca, untreated
-from simstudy.experiment import Experiment, Plugged, Sample, builtin, named
+from simstudy.experiment import BoundFunction, Experiment, Sample, builtin, named
 from simstudy.numeric import Array, Count, Rng, drawn
 
 
 @builtin(revision=1)
 def generate(
     rng: Rng,
-    dataset: Plugged,
+    dataset: BoundFunction,
     n_components: Count = 1,
     noise: Any = "gaussian",
     n_train: Annotated[int, Field(ge=2)] = 300,

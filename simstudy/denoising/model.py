@@ -11,7 +11,15 @@ from simstudy.numeric import Array
 
 @dataclass(frozen=True)
 class Points:
-    """Points to learn from, and held-out noisy ones to clean. Both have a point in each row."""
+    """What a denoising method is given. Both arrays have a point in each row.
+
+    Parameters
+    ----------
+    train : array
+        The points to learn from.
+    noisy : array
+        The held-out points to clean.
+    """
 
     train: Array
     noisy: Array
@@ -19,14 +27,28 @@ class Points:
 
 @dataclass(frozen=True)
 class Denoised:
+    """Cleaned points, and how the search for them went.
+
+    Parameters
+    ----------
+    points : array
+        The cleaned points, in the shape of `Points.noisy`.
+    converged : bool
+        Whether the search met its stopping rule.
+    n_iter : int
+        The iterations that it took.
+    scores : callable, optional
+        It maps any points to their components, of shape (n_points, n_components).
+    """
+
     points: Array
     converged: bool = True
     n_iter: int = 0
     scores: Callable[[Array], Array] | None = None
-    """The components (n_points, n_components) of any points."""
 
     @property
     def diagnostics(self) -> dict[str, int]:
+        """The numbers that a study stores beside the metrics."""
         return {"n_iter": self.n_iter}
 
 

@@ -21,7 +21,22 @@ def untreated(data: Points, rng: Rng | None = None) -> Denoised:
 
 @builtin(revision=1)
 def pca(data: Points, rng: Rng | None = None, *, n_components: Count) -> Denoised:
-    """Projection on the leading principal components."""
+    """Projection on the leading principal components.
+
+    Parameters
+    ----------
+    data : Points
+        The points to learn from, and those to clean.
+    rng : numpy.random.Generator, optional
+        It is not used, since the method draws nothing.
+    n_components : int
+        The number of components to keep.
+
+    Returns
+    -------
+    Denoised
+        The cleaned points.
+    """
     mean = data.train.mean(axis=0)
     axes = np.linalg.svd(data.train - mean, full_matrices=False)[2][:n_components]
     return Denoised(
@@ -49,7 +64,32 @@ def kernel_pca(
     tol: Positive = 1e-5,
     max_iter: Count = 500,
 ) -> Denoised:
-    """Projection in a kernel's feature space, and the pre-image by Mika's fixed-point iteration."""
+    """Projection in a kernel's feature space, and the pre-image by Mika's fixed-point iteration.
+
+    Parameters
+    ----------
+    data : Points
+        The points to learn from, and those to clean.
+    rng : numpy.random.Generator, optional
+        It is not used, since the method draws nothing.
+    n_components : int
+        The number of components to keep.
+    kernel : {"gaussian", "polynomial"}
+        The kernel, exp(-|x - y|^2 / c) or (x'y + offset)^degree.
+    width : float
+        The Gaussian kernel's c, as a multiple of the mean squared distance between points.
+    degree, offset : int, float
+        The polynomial kernel's constants.
+    tol : float
+        A pre-image has converged when its step is below this share of a typical distance.
+    max_iter : int
+        The most iterations for a pre-image.
+
+    Returns
+    -------
+    Denoised
+        The cleaned points.
+    """
     train = data.train
     # At width 1, the mean squared distance between two training points.
     scale = width * 2 * train.var(axis=0).sum()

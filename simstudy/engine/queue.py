@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from simstudy.engine.batch import Batch, Outcome
-from simstudy.row import FAILED, TRIAL, Row
+from simstudy.engine.batch import Outcome
+from simstudy.model.batch import Batch
+from simstudy.model.rows import FAILED, TRIAL, Row, is_given_up
 
 BATCH_SECONDS = 1.0
 SHORTEST_BATCH_SECONDS = 0.05
@@ -37,17 +38,17 @@ class Queue:
     def add(self, work: Iterable[Batch], proven: Iterable[tuple[int, int]]) -> None:
         """`proven` are the scenarios and methods that have a fit which did not fail."""
         self._proven.update(proven)
-        for batch in sorted(work, key=lambda batch: self._guessed[batch.index]):
-            self._left[batch.index] += batch.n_rows
+        for batch in sorted(work, key=lambda batch: self._guessed[batch.scenario]):
+            self._left[batch.scenario] += batch.n_rows
             on_trial = batch.replications < TRIAL
-            if all((batch.index, method) in self._proven for method in batch.methods):
+            if all((batch.scenario, method) in self._proven for method in batch.methods):
                 self._ready.append(batch)
                 continue
             if on_trial.any():
                 self._ready.append(replace(batch, replications=batch.replications[on_trial]))
             if not on_trial.all():
                 rest = replace(batch, replications=batch.replications[~on_trial])
-                self._held[batch.index].append(rest)
+                self._held[batch.scenario].append(rest)
         for index in list(self._held):
             self._release(index)
 
@@ -79,7 +80,7 @@ class Queue:
         # length at which handing out the rest takes as long as one of them.
         shortest = max(np.sqrt(left * TASK_SECONDS), SHORTEST_BATCH_SECONDS)
         seconds = min(longest, max(left / (4 * workers), shortest))
-        rows = min(seconds / per_row[work.index], MAX_BATCH_ROWS)
+        rows = min(seconds / per_row[work.scenario], MAX_BATCH_ROWS)
         size = max(int(rows / len(work.methods)), 1)
         self._put_back(work, size)
         return replace(work, replications=work.replications[:size], time_limit=2 * longest)
@@ -89,26 +90,26 @@ class Queue:
             self._ready.append(replace(batch, replications=batch.replications[start:], deaths=None))
 
     def finish(self, batch: Batch, outcome: Outcome) -> None:
-        self._deliver(batch.index, outcome.rows)
+        self._deliver(batch.scenario, outcome.rows)
         self._put_back(batch, len(outcome.rows) // len(batch.methods))
-        self._left[batch.index] -= len(outcome.rows)
+        self._left[batch.scenario] -= len(outcome.rows)
         self.rows_done += len(outcome.rows)
         self.seconds_done += outcome.seconds
         if outcome.typical and outcome.rows:
-            self._measured[batch.index] = max(outcome.seconds / len(outcome.rows), 1e-6)
+            self._measured[batch.scenario] = max(outcome.seconds / len(outcome.rows), 1e-6)
         for row in outcome.rows:
             if row.status != FAILED:
-                self._proven.add((batch.index, row.method))
+                self._proven.add((batch.scenario, row.method))
             elif row.replication < TRIAL:
-                self._failures[batch.index, row.method] += 1
-        self._release(batch.index)
+                self._failures[batch.scenario, row.method] += 1
+        self._release(batch.scenario)
 
     def _release(self, index: int) -> None:
         """Let held work go once each of its methods has succeeded or been given up."""
         for batch in self._held.pop(index, []):
             going_on = tuple(m for m in batch.methods if (index, m) in self._proven)
             others = set(batch.methods) - set(going_on)
-            if any(self._failures[index, method] < TRIAL for method in others):
+            if not all(is_given_up(self._failures[index, method], 0) for method in others):
                 self._held[index].append(batch)
                 continue
             self._left[index] -= len(others) * len(batch.replications)

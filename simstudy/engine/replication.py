@@ -15,13 +15,11 @@ from threadpoolctl import threadpool_limits
 
 from simstudy.engine.seeds import DATA, stream
 from simstudy.errors import describe
-from simstudy.experiment import Sample
-from simstudy.row import FAILED, NOT_CONVERGED, Row
-from simstudy.study.generators import global_generators_kept
-from simstudy.study.grid import Scenario
-from simstudy.study.model import Job
-from simstudy.study.program import Bound
-from simstudy.study.values import Component, parts
+from simstudy.experiment import BoundFunction, Sample
+from simstudy.model.rows import FAILED, NOT_CONVERGED, Row
+from simstudy.model.values import Component, Scenario, parts
+from simstudy.usercode.generators import global_generators_kept
+from simstudy.usercode.program import Program
 
 FAULTS = (Exception, SystemExit)
 
@@ -37,18 +35,20 @@ class Trace:
 
 
 @contextmanager
-def replicator(job: Job, scenario: Scenario, methods: Sequence[int]) -> Iterator["Replicator"]:
+def replicator(
+    program: Program, scenario: Scenario, methods: Sequence[int]
+) -> Iterator["Replicator"]:
     """Set this process up so that results depend on the replication alone, and undo it after."""
     with (
         threadpool_limits(1),
-        job.code.active(),
+        program.code.active(),
         global_generators_kept(),
         np.errstate(all="warn", under="ignore"),
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", ResourceWarning)
-        yield Replicator(job, scenario, methods, caught)
+        yield Replicator(program, scenario, methods, caught)
 
 
 def _has_user_code(*values: Any) -> bool:
@@ -57,16 +57,19 @@ def _has_user_code(*values: Any) -> bool:
 
 class Replicator:
     def __init__(
-        self, job: Job, scenario: Scenario, methods: Sequence[int], caught: list[Any]
+        self, program: Program, scenario: Scenario, methods: Sequence[int], caught: list[Any]
     ) -> None:
-        self._job, self._scenario, self._caught = job, scenario, caught
-        program = job.program
+        self._program, self._scenario, self._caught = program, scenario, caught
         self.experiment = program.experiment
         self.factors = program.realise(scenario.factors)
-        self._generate = program.generator(self.factors)
-        self._methods = {index: program.bind(job.methods[index], self.factors) for index in methods}
-        self._metrics = {metric.key: program.bind(metric, self.factors) for metric in job.metrics}
-        self._user_data = _has_user_code(job.experiment, scenario.factors)
+        self._generate = program.bind_generator(self.factors)
+        self._methods = {
+            index: program.bind(program.methods[index], self.factors) for index in methods
+        }
+        self._metrics = {
+            metric.key: program.bind(metric, self.factors) for metric in program.metrics
+        }
+        self._user_data = _has_user_code(program.generator, scenario.factors)
         caught.clear()  # What an import warns of belongs to no replication.
 
     def run(self, replication: int) -> Trace:
@@ -89,10 +92,12 @@ class Replicator:
     def _stream(self, replication: int, purpose: str, *, seed_globals: bool) -> np.random.Generator:
         if seed_globals:
             self._seed_globals(replication, purpose)
-        return stream(self._job.seed, self._scenario.key, replication, purpose)
+        return stream(self._program.seed, self._scenario.key, replication, purpose)
 
     def _seed_globals(self, replication: int, purpose: str) -> None:
-        self._job.code.seed(f"{self._job.seed} {self._scenario.key} {replication} {purpose} ")
+        self._program.code.seed(
+            f"{self._program.seed} {self._scenario.key} {replication} {purpose} "
+        )
 
     def _take_warnings(self) -> dict[str, None]:
         if not self._caught:
@@ -102,7 +107,7 @@ class Replicator:
         return dict.fromkeys(list(texts)[:5])
 
     def _fit(self, row: Row, sample: Sample, trace: Trace) -> Row:
-        method, key = self._methods[row.method], self._job.methods[row.method].key
+        method, key = self._methods[row.method], self._program.methods[row.method].key
         try:
             rng = self._stream(row.replication, key, seed_globals=not method.is_builtin)
             data = _guarded(method, sample.data)
@@ -128,7 +133,9 @@ class Replicator:
                 record(metric(*_guarded(metric, (estimate, sample.truth))))
         return row
 
-    def _take_own_metrics(self, row: Row, estimate: Any, method: Bound, trace: Trace) -> None:
+    def _take_own_metrics(
+        self, row: Row, estimate: Any, method: BoundFunction, trace: Trace
+    ) -> None:
         # Not isinstance(Mapping), since a pandas Series will do too.
         if not hasattr(estimate, "items") or not len(estimate):
             raise TypeError(
@@ -140,7 +147,7 @@ class Replicator:
                 record(value)
 
 
-def _guarded(function: Bound, value: Any) -> Any:
+def _guarded(function: BoundFunction, value: Any) -> Any:
     """A user's function gets its own copy, so that it cannot alter what the next one sees."""
     return value if function.is_builtin else deepcopy(value)
 

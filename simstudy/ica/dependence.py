@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from simstudy.experiment import Plugged
+from simstudy.errors import FactorError
+from simstudy.experiment import BoundFunction
 from simstudy.numeric import Array, Rng, Size, drawn
 
 Dependence = Literal["linear", "blend", "copula"]
@@ -14,9 +15,10 @@ Dependence = Literal["linear", "blend", "copula"]
 def check_correlation(correlation: float, dependence: Dependence, k: int) -> None:
     lowest = 0 if dependence == "blend" else -1 / (k - 1)
     if not lowest <= correlation <= 1:
-        raise ValueError(
-            f"correlation {correlation:g} is impossible for {k} sources with {dependence} "
-            f"dependence; the range is {lowest:.6g} to 1"
+        raise FactorError(
+            "correlation",
+            f"{correlation:g} is impossible for {k} sources with {dependence} "
+            f"dependence; the range is {lowest:.6g} to 1",
         )
 
 
@@ -34,7 +36,7 @@ def equicorrelation_factor(correlation: float, k: int) -> Array:
 
 
 def dependent_sources(
-    rng: Rng, source: Plugged, size: Size, correlation: float, dependence: Dependence
+    rng: Rng, source: BoundFunction, size: Size, correlation: float, dependence: Dependence
 ) -> Array:
     if correlation and dependence == "copula":
         return _copula(rng, source, size, correlation)
@@ -47,7 +49,7 @@ def dependent_sources(
     return np.hstack([first, correlation * first + (1 - correlation) * sources[:, 1:]])
 
 
-def _copula(rng: Rng, source: Plugged, size: Size, correlation: float) -> Array:
+def _copula(rng: Rng, source: BoundFunction, size: Size, correlation: float) -> Array:
     scores = rng.standard_normal(size) @ equicorrelation_factor(correlation, size[1]).T
     quantile = source.hook("quantile")
     if quantile and (values := quantile(special.ndtr(scores))) is not None:

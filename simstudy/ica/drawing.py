@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simstudy.experiment import Plugged, Sample
+from simstudy.experiment import BoundFunction, Sample
 from simstudy.ica.model import Separation
 from simstudy.numeric import Array
 
@@ -20,7 +20,7 @@ MAX_POINTS = 2000
 
 
 def draw(
-    figure: "Figure", sample: Sample, estimates: Mapping[str, Separation], source: Plugged
+    figure: "Figure", sample: Sample, estimates: Mapping[str, Separation], source: BoundFunction
 ) -> None:
     stages = {"Sources": sample.truth.sources, "Mixed": sample.data}
     for label, separation in list(estimates.items())[:MAX_METHODS]:

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from simstudy.experiment import Experiment, Plugged, Sample, builtin, named
+from simstudy.errors import FactorError
+from simstudy.experiment import BoundFunction, Experiment, Sample, builtin, named
 from simstudy.ica.dependence import Dependence, check_correlation, dependent_sources
 from simstudy.ica.drawing import draw
 from simstudy.ica.methods.algebraic import fobi, jade, pca
@@ -23,7 +24,7 @@ AtLeastTwo = Annotated[int, Field(ge=2)]
 @builtin(revision=1)
 def generate(
     rng: Rng,
-    source: Plugged,
+    source: BoundFunction,
     n_samples: AtLeastTwo,
     n_components: AtLeastTwo,
     correlation: Finite = 0.0,
@@ -44,7 +45,7 @@ def generate(
 
 def _check(n_components: int, n_channels: int, correlation: float, dependence: Dependence) -> None:
     if n_channels < n_components:
-        raise ValueError(f"n_channels ({n_channels}) is below n_components ({n_components})")
+        raise FactorError("n_channels", f"({n_channels}) is below n_components ({n_components})")
     check_correlation(correlation, dependence, n_components)
 
 

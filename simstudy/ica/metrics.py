@@ -13,14 +13,40 @@ _KERNEL_BLOCK_VALUES = 2**18
 
 @builtin(revision=1)
 def c_max(separation: Separation, truth: Truth) -> float:
-    """The mean, over components, of the largest absolute correlation with a source."""
+    """The mean, over components, of the largest absolute correlation with a source.
+
+    Parameters
+    ----------
+    separation : Separation
+        What a method found.
+    truth : Truth
+        The replication's sources and mixing.
+
+    Returns
+    -------
+    float
+        A value from 0 to 1, where 1 is perfect.
+    """
     maxima = abs(truth.correlations(separation)).max(axis=0)
     return float(maxima.sum() / len(maxima))
 
 
 @builtin(revision=1)
 def c_cross(separation: Separation, truth: Truth) -> float:
-    """The mean of all absolute correlations but each component's largest."""
+    """The mean of all absolute correlations but each component's largest.
+
+    Parameters
+    ----------
+    separation : Separation
+        What a method found.
+    truth : Truth
+        The replication's sources and mixing.
+
+    Returns
+    -------
+    float
+        A value from 0 to 1, where 0 is perfect.
+    """
     matrix = abs(truth.correlations(separation))
     k, n_found = matrix.shape
     matrix[matrix.argmax(axis=0), np.arange(n_found)] = 0
@@ -42,7 +68,20 @@ def _shares(separation: Separation, truth: Truth) -> Array:
 
 @builtin(revision=1)
 def mdi(separation: Separation, truth: Truth) -> float:
-    """The minimum distance index, from 0 (perfect) to 1. A missing component matches nothing."""
+    """The minimum distance index, from 0 (perfect) to 1. A missing component matches nothing.
+
+    Parameters
+    ----------
+    separation : Separation
+        What a method found.
+    truth : Truth
+        The replication's sources and mixing.
+
+    Returns
+    -------
+    float
+        The index.
+    """
     shares = _shares(separation, truth)
     k = shares.shape[1]
     return float(np.sqrt(np.clip((k - shares[_best_match(shares)].sum()) / (k - 1), 0, 1)))
@@ -50,14 +89,40 @@ def mdi(separation: Separation, truth: Truth) -> float:
 
 @builtin(revision=1)
 def scaled_mdi(separation: Separation, truth: Truth) -> float:
-    """n (k - 1) mdi^2, whose mean has a known limit for several methods."""
+    """n (k - 1) mdi^2, whose mean has a known limit for several methods.
+
+    Parameters
+    ----------
+    separation : Separation
+        What a method found.
+    truth : Truth
+        The replication's sources and mixing.
+
+    Returns
+    -------
+    float
+        A value from 0 up, where 0 is perfect.
+    """
     n, k = truth.sources.shape
     return float(n * (k - 1) * mdi(separation, truth) ** 2)
 
 
 @builtin(revision=1)
 def amari(separation: Separation, truth: Truth) -> float:
-    """Amari's index over 2k(k - 1), from 0 (perfect) to 1. A missing component is an even blend."""
+    """Amari's index over 2k(k - 1), from 0 (perfect) to 1. A missing component is an even blend.
+
+    Parameters
+    ----------
+    separation : Separation
+        What a method found.
+    truth : Truth
+        The replication's sources and mixing.
+
+    Returns
+    -------
+    float
+        The index.
+    """
     shares = _shares(separation, truth)
     k = shares.shape[1]
     gains = np.full((k, k), 1 / np.sqrt(k))
@@ -69,7 +134,20 @@ def amari(separation: Separation, truth: Truth) -> float:
 
 @builtin(revision=1)
 def mse(separation: Separation, truth: Truth) -> float:
-    """Squared error on unit-variance sources, with order, sign and scale fitted; 1 if not found."""
+    """Squared error on unit-variance sources, with order, sign and scale fitted; 1 if not found.
+
+    Parameters
+    ----------
+    separation : Separation
+        What a method found.
+    truth : Truth
+        The replication's sources and mixing.
+
+    Returns
+    -------
+    float
+        A value from 0 to 1, where 0 is perfect.
+    """
     explained = truth.correlations(separation) ** 2
     return float(1 - explained[_best_match(explained)].sum() / len(explained))
 
@@ -81,7 +159,24 @@ def ise(
     of: Literal["recovered", "mixed", "generated"] = "recovered",
     bandwidth: Positive | None = None,
 ) -> float:
-    """Dependence: the integrated squared gap between a pair's density and its margins' product."""
+    """Dependence: the integrated squared gap between a pair's density and its margins' product.
+
+    Parameters
+    ----------
+    separation : Separation
+        What a method found.
+    truth : Truth
+        The replication's sources and mixing.
+    of : {"recovered", "mixed", "generated"}
+        Whether to measure the components, the channels or the sources.
+    bandwidth : float, optional
+        The kernel's width on standardised columns; by default, n^(-1/6).
+
+    Returns
+    -------
+    float
+        The mean over pairs, which is near 0 for independent columns.
+    """
     columns = {"generated": truth.sources, "mixed": truth.data}.get(of)
     columns = separation.transform(truth.data) if columns is None else columns
     n, k = columns.shape

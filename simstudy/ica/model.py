@@ -22,7 +22,17 @@ def checked(method: F) -> F:
 
 @dataclass(frozen=True)
 class Separation:
-    """An unmixing matrix (n_found, n_channels), and how the search for it went."""
+    """An unmixing matrix, and how the search for it went.
+
+    Parameters
+    ----------
+    unmixing : array of shape (n_found, n_channels)
+        Each row turns the channels into one component.
+    converged : bool
+        Whether the search met its stopping rule. If not, the row's status says so.
+    n_iter : int
+        The iterations that it took.
+    """
 
     unmixing: Array
     converged: bool = True
@@ -30,42 +40,79 @@ class Separation:
 
     @property
     def n_found(self) -> int:
+        """The number of components."""
         return len(self.unmixing)
 
     @property
     def diagnostics(self) -> dict[str, int]:
+        """The numbers that a study stores beside the metrics."""
         return {"n_iter": self.n_iter, "n_found": self.n_found}
 
     def transform(self, data: Array) -> Array:
-        """The centred components (n_samples, n_found) of `data` (n_samples, n_channels)."""
+        """Unmix data.
+
+        Parameters
+        ----------
+        data : array of shape (n_samples, n_channels)
+            The mixed signals, with a sample in each row.
+
+        Returns
+        -------
+        array of shape (n_samples, n_found)
+            The centred components.
+        """
         data = np.asarray(data, dtype=float)
         return np.asarray((data - data.mean(axis=0)) @ self.unmixing.T)
 
 
 @dataclass(frozen=True)
 class Truth:
-    """`sources` (n_samples, k), `mixing` (n_channels, k), and the `data` that methods saw."""
+    """What a replication's data was made of, as metrics are given it.
+
+    Parameters
+    ----------
+    sources : array of shape (n_samples, k)
+        The true sources.
+    mixing : array of shape (n_channels, k)
+        The matrix that mixed them.
+    data : array of shape (n_samples, n_channels)
+        What the methods saw.
+    noiseless : bool
+        Whether `data` is just the mixed sources, which allows a short cut.
+    """
 
     sources: Array
     mixing: Array
     data: Array
     noiseless: bool = False
-    """Whether `data` is just the mixed sources, which allows a short cut."""
     _correlations: dict[bytes, Array] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def source_covariance(self) -> Array:
+        """The sources' sample covariance, with the divisor n."""
         return mean_and_covariance(np.ascontiguousarray(self.sources, dtype=float))[1]
 
     @cached_property
     def source_sd(self) -> Array:
+        """The sources' sample SDs, with the divisor n."""
         sd: Array = np.sqrt(self.source_covariance.diagonal())
         if not sd.all():
             raise ValueError("a source is constant in this sample")
         return sd
 
     def correlations(self, separation: Separation) -> Array:
-        """Pearson correlations, with true sources in rows and recovered components in columns."""
+        """Correlate the sources with the recovered components.
+
+        Parameters
+        ----------
+        separation : Separation
+            What a method found.
+
+        Returns
+        -------
+        array of shape (k, n_found)
+            Pearson correlations, with true sources in rows and components in columns.
+        """
         key = separation.unmixing.tobytes()
         if key not in self._correlations:
             self._correlations[key] = self._correlate(separation)

@@ -40,9 +40,23 @@ def mean_and_covariance(data: Array) -> tuple[Array, Array]:
 def whiten(
     data: Array, n_components: int | None = None, precision: DTypeLike = np.float64
 ) -> tuple[Array, Array]:
-    """Whiten `data` (n_samples, n_channels) along the leading axes of its correlation matrix.
+    """Centre and whiten data, along the leading axes of its correlation matrix.
 
-    Returns the whitened data (rank, n_samples) and the matrix (rank, n_channels) that makes it.
+    Parameters
+    ----------
+    data : array of shape (n_samples, n_channels)
+        The mixed signals, with a sample in each row.
+    n_components : int, optional
+        The most axes to keep. Those that rounding alone could have made are always dropped.
+    precision : dtype
+        The type of the whitened data.
+
+    Returns
+    -------
+    white : array of shape (rank, n_samples)
+        The whitened data, with a sample in each column.
+    matrix : array of shape (rank, n_channels)
+        The matrix that makes it from the centred data.
     """
     data = np.ascontiguousarray(data, dtype=float)
     if data.ndim != 2 or len(data) < 2 or not data.size:

@@ -5,44 +5,44 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis.findings import SCENARIO, Findings
+from simstudy.analysis.frames import SCENARIO, Analysis
 from simstudy.errors import InputError, unknown
+from simstudy.model.matching import named_levels, select
+from simstudy.model.outline import METHODS
 from simstudy.report.text import shown
-from simstudy.study.matching import named_levels, select
-from simstudy.study.outline import METHODS
 
 MAX_PANELS = 12
 MAX_ACROSS = 8
 
 
 def restricted(
-    findings: Findings, frame: pd.DataFrame, where: Mapping[str, Any] | None
+    analysis: Analysis, frame: pd.DataFrame, where: Mapping[str, Any] | None
 ) -> pd.DataFrame:
     """The part of `frame` at the given levels of factors and of `method`."""
-    factor_of = {column: factor for factor, column in findings.columns.items()}
+    factor_of = {column: factor for factor, column in analysis.columns.items()}
     wanted = dict(where or {})
     if "method" in wanted:
         frame = frame[
-            frame["method"].isin(named_levels(findings.outline, METHODS, wanted.pop("method")))
+            frame["method"].isin(named_levels(analysis.outline, METHODS, wanted.pop("method")))
         ]
-    scenarios = select(findings.outline, {factor_of.get(k, k): v for k, v in wanted.items()})
+    scenarios = select(analysis.outline, {factor_of.get(k, k): v for k, v in wanted.items()})
     return frame[frame[SCENARIO].isin(scenarios)]
 
 
-def dimension(findings: Findings, name: str) -> str:
+def dimension(analysis: Analysis, name: str) -> str:
     """The column that a user's name for a dimension stands for."""
-    if name in ("method", "metric", *findings.columns.values()):
+    if name in ("method", "metric", *analysis.columns.values()):
         return name
-    if name not in findings.columns:
-        raise InputError(unknown("factor", name, [*findings.columns, "method", "metric"]))
-    return findings.columns[name]
+    if name not in analysis.columns:
+        raise InputError(unknown("factor", name, [*analysis.columns, "method", "metric"]))
+    return analysis.columns[name]
 
 
-def checked_metrics(findings: Findings, asked: str | Sequence[str] | None) -> list[str]:
-    metrics = [asked] if isinstance(asked, str) else list(asked or findings.metrics)
+def checked_metrics(analysis: Analysis, asked: str | Sequence[str] | None) -> list[str]:
+    metrics = [asked] if isinstance(asked, str) else list(asked or analysis.metrics)
     for metric in metrics:
-        if metric not in findings.metrics:
-            raise InputError(unknown("metric", metric, findings.metrics))
+        if metric not in analysis.metrics:
+            raise InputError(unknown("metric", metric, analysis.metrics))
     return metrics
 
 
@@ -50,10 +50,10 @@ def is_numeric(frame: pd.DataFrame, column: str) -> bool:
     return frame[column].dtype.kind in "iuf" and bool(frame[column].abs().max() < float("inf"))
 
 
-def varying(findings: Findings, frame: pd.DataFrame) -> list[str]:
+def varying(analysis: Analysis, frame: pd.DataFrame) -> list[str]:
     """Factors with several levels: the experiment's choice, then numbers, then those with most."""
-    hinted = [findings.columns[f] for f in findings.outline.layout if f in findings.columns]
-    counts = {column: frame[column].nunique() for column in findings.columns.values()}
+    hinted = [analysis.columns[f] for f in analysis.outline.layout if f in analysis.columns]
+    counts = {column: frame[column].nunique() for column in analysis.columns.values()}
 
     def rank(column: str) -> tuple[int, bool, int]:
         place = hinted.index(column) if column in hinted else len(hinted)

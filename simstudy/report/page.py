@@ -9,13 +9,14 @@ import pandas as pd
 
 from simstudy.analysis import remarks
 from simstudy.analysis.compare import Comparison
-from simstudy.analysis.findings import Findings, without_positions
-from simstudy.report.tables import Table, number
+from simstudy.analysis.frames import Analysis, without_positions
+from simstudy.model.rows import FAILED, NOT_CONVERGED
+from simstudy.report.tables.table import Table, number
 from simstudy.report.text import shown
-from simstudy.row import FAILED, NOT_CONVERGED
+from simstudy.store.provenance import RunRecord
 
 if TYPE_CHECKING:
-    from simstudy.report.pictures import Picture
+    from simstudy.report.figures.files import FigureFile
 
 OPEN_ROWS = 60
 MAX_LISTED = 500
@@ -32,46 +33,46 @@ _TEMPLATES.filters["base64"] = lambda content: base64.b64encode(content).decode(
 _TEMPLATES.filters["grouped"] = "{:,}".format
 
 
-def _context(findings: Findings, verdict: str | None, tables: list[Table]) -> dict[str, Any]:
+def _context(analysis: Analysis, verdict: str | None, tables: list[Table]) -> dict[str, Any]:
     return {
-        "outline": findings.outline,
-        "partial": remarks.partial(findings),
-        "remarks": remarks.remarks(findings),
+        "outline": analysis.outline,
+        "partial": remarks.partial(analysis),
+        "remarks": remarks.remarks(analysis),
         "verdict": verdict,
         "tables": tables,
-        "n_rows": len(findings.rows),
+        "n_rows": len(analysis.rows),
         "open_rows": OPEN_ROWS,
     }
 
 
-def fragment(findings: Findings, verdict: str | None, tables: list[Table]) -> str:
+def fragment(analysis: Analysis, verdict: str | None, tables: list[Table]) -> str:
     """What a notebook shows."""
-    return _TEMPLATES.get_template("notebook.html").render(_context(findings, verdict, tables))
+    return _TEMPLATES.get_template("notebook.html").render(_context(analysis, verdict, tables))
 
 
 def page(
-    findings: Findings,
+    analysis: Analysis,
     comparison: Comparison | None,
     verdict: str | None,
     tables: list[Table],
-    pictures: Sequence["Picture"],
+    figures: Sequence["FigureFile"],
     study_text: str,
-    runs: list[dict[str, Any]],
+    runs: list[RunRecord],
 ) -> str:
-    digits = findings.outline.tables.digits
-    compares = len(findings.methods) > 1 and findings.metrics
-    used = set(findings.rows["run"].unique())
+    digits = analysis.outline.tables.digits
+    compares = len(analysis.methods) > 1 and analysis.metrics
+    used = set(analysis.rows["run"].unique())
     return _TEMPLATES.get_template("report.html").render(
-        _context(findings, verdict, tables),
+        _context(analysis, verdict, tables),
         agrees=comparison and comparison.agrees,
-        factors={name: _levels(findings.levels[name]) for name in findings.levels},
-        replications=sorted({int(findings.wanted.min()), int(findings.wanted.max())}),
-        metrics=findings.metrics,
-        pictures=pictures,
-        methods=_listing(_method_overview(findings), digits),
+        factors={name: _levels(analysis.levels[name]) for name in analysis.levels},
+        replications=sorted({int(analysis.wanted.min()), int(analysis.wanted.max())}),
+        metrics=analysis.metrics,
+        figures=figures,
+        methods=_listing(_method_overview(analysis), digits),
         differences=compares
-        and _listing(without_positions(findings.differences()), digits, findings),
-        comparison=comparison and _listing(comparison.table, digits, findings),
+        and _listing(without_positions(analysis.differences()), digits, analysis),
+        comparison=comparison and _listing(comparison.table, digits, analysis),
         study_text=study_text,
         runs=[run for run in runs if run["run"] in used],
     )
@@ -84,8 +85,8 @@ def _levels(column: pd.Series) -> str:
     return ", ".join(levels)
 
 
-def _method_overview(findings: Findings) -> pd.DataFrame:
-    rows = findings.rows
+def _method_overview(analysis: Analysis) -> pd.DataFrame:
+    rows = analysis.rows
     counts = rows.assign(
         unconverged=rows["status"] == NOT_CONVERGED, failed=rows["status"] == FAILED
     )
@@ -98,12 +99,12 @@ def _method_overview(findings: Findings) -> pd.DataFrame:
             "mean ms": ("seconds", lambda seconds: f"{1000 * seconds.mean():,.2f}"),
         }
     )
-    return overview.rename(index=dict(enumerate(findings.methods))).reset_index()
+    return overview.rename(index=dict(enumerate(analysis.methods))).reset_index()
 
 
-def _listing(frame: pd.DataFrame, digits: int, findings: Findings | None = None) -> dict[str, Any]:
+def _listing(frame: pd.DataFrame, digits: int, analysis: Analysis | None = None) -> dict[str, Any]:
     """The first rows of a frame as text, without the factors that never change."""
-    factors = list(findings.levels) if findings else []
+    factors = list(analysis.levels) if analysis else []
     frame = frame.drop(columns=[name for name in factors if frame[name].nunique() == 1])
 
     def text(name: str, value: Any) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,14 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from simstudy.errors import InputError, unknown
+from simstudy.model.outline import Outline
+from simstudy.model.values import digest
 from simstudy.store.files import TEMPORARY_PREFIX, write_atomically
 from simstudy.store.parts import Parts
-from simstudy.study.model import Study
-from simstudy.study.outline import Outline
-from simstudy.study.values import digest
+from simstudy.store.provenance import RunRecord
 
 FORMAT = 1
+STUDY_FILE = "study.yaml"
 MARKER = "simstudy.json"
 _LITTER = (".DS_Store", "lost+found")
 
@@ -97,10 +98,11 @@ class Folder:
     def rows(self) -> pd.DataFrame:
         return self.parts.read().to_pandas(use_threads=False)
 
-    def save_study(self, study: Study) -> None:
-        for name, content in study.copies().items():
+    def save_study(self, outline: Outline, text: str, copies: Mapping[str, bytes]) -> None:
+        """Keep the study file's `text` beside `copies` of all that it names."""
+        for name, content in {**copies, STUDY_FILE: text.encode()}.items():
             write_atomically(self.study / name, content)
-        write_atomically(self._outline, study.outline.model_dump_json().encode())
+        write_atomically(self._outline, outline.model_dump_json().encode())
 
     def outline(self) -> Outline:
         if not self.is_ours():
@@ -115,10 +117,10 @@ class Folder:
                 f"{self._outline} is missing or damaged; run the study again to restore it"
             ) from None
 
-    def runs(self) -> list[dict[str, Any]]:
+    def runs(self) -> list[RunRecord]:
         return self._read_list(self._provenance)
 
-    def save_run(self, record: dict[str, Any]) -> None:
+    def save_run(self, record: RunRecord) -> None:
         earlier = [run for run in self.runs() if run["run"] != record["run"]]
         self._write_json(self._provenance, [*earlier, record])
 

@@ -7,7 +7,7 @@ import sys
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_info
@@ -15,11 +15,25 @@ from threadpoolctl import threadpool_info
 from simstudy.software import VERSIONS
 
 
+class RunRecord(TypedDict):
+    run: int
+    command: str
+    started: str
+    ended: str | None
+    versions: dict[str, str]
+    blas: list[str]
+    cpu: str
+    system: str
+    study_commit: str | None
+    rows_computed: NotRequired[int]
+    compute_seconds: NotRequired[float]
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def new_record(number: int, study_folder: Path) -> dict[str, Any]:
+def new_record(number: int, study_folder: Path) -> RunRecord:
     others = {name: version(name) for name in ("pandas", "pyarrow", "distributed")}
     blas = [library for library in threadpool_info() if library["user_api"] == "blas"]
     return {
@@ -35,7 +49,7 @@ def new_record(number: int, study_folder: Path) -> dict[str, Any]:
     }
 
 
-def ended(record: dict[str, Any], rows: int, seconds: float) -> dict[str, Any]:
+def ended(record: RunRecord, rows: int, seconds: float) -> RunRecord:
     """`seconds` are those spent drawing, fitting and scoring, summed over the workers."""
     return record | {"ended": now(), "rows_computed": rows, "compute_seconds": round(seconds, 3)}
 

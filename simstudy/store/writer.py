@@ -6,9 +6,9 @@ from time import monotonic
 
 import pyarrow as pa
 
-from simstudy.row import DIAGNOSTIC, VALUE, Row
+from simstudy.model.outline import Outline
+from simstudy.model.rows import DIAGNOSTIC, VALUE, Row
 from simstudy.store.parts import SCHEMA, Parts
-from simstudy.study.outline import Outline
 
 FLUSH_SECONDS = 2.0
 

@@ -17,7 +17,25 @@ MAX_JADE_COMPONENTS = 80
 def pca(
     data: Array, rng: Seed = None, *, standardise: bool = False, n_components: Count | None = None
 ) -> Separation:
-    """Principal components, of the correlation matrix if `standardise`."""
+    """Principal components, of the correlation matrix if `standardise`.
+
+    Parameters
+    ----------
+    data : array of shape (n_samples, n_channels)
+        The mixed signals, with a sample in each row.
+    rng : numpy.random.Generator or int, optional
+        It is not used, since the method draws nothing.
+    standardise : bool
+        Whether to scale each channel to unit variance first.
+    n_components : int, optional
+        The most components to find; by default, the rank of the data.
+
+    Returns
+    -------
+    Separation
+        The `unmixing` matrix (n_found, n_channels), `converged` and `n_iter`. Its `transform` gives
+        the components.
+    """
     rank = len(whiten(data, n_components, np.float32)[1])
     centred = np.asarray(data, dtype=float) - np.mean(data, axis=0)
     scale = np.ones(centred.shape[1])
@@ -30,7 +48,23 @@ def pca(
 @builtin(revision=1)
 @checked
 def fobi(data: Array, rng: Seed = None, *, n_components: Count | None = None) -> Separation:
-    """Fourth-order blind identification. It needs sources of different kurtosis."""
+    """Fourth-order blind identification. It needs sources of different kurtosis.
+
+    Parameters
+    ----------
+    data : array of shape (n_samples, n_channels)
+        The mixed signals, with a sample in each row.
+    rng : numpy.random.Generator or int, optional
+        It is not used, since the method draws nothing.
+    n_components : int, optional
+        The most components to find; by default, the rank of the data.
+
+    Returns
+    -------
+    Separation
+        The `unmixing` matrix (n_found, n_channels), `converged` and `n_iter`. Its `transform` gives
+        the components.
+    """
     white, whitening = whiten(data, n_components)
     axes = np.linalg.eigh(white * (white**2).sum(axis=0) @ white.T)[1]
     return Separation(axes.T[::-1] @ whitening)
@@ -54,7 +88,27 @@ def jade(
     max_iter: Count = 200,
     n_components: Count | None = None,
 ) -> Separation:
-    """Joint diagonalisation of the fourth-order cumulant matrices, by Jacobi rotations."""
+    """Joint diagonalisation of the fourth-order cumulant matrices, by Jacobi rotations.
+
+    Parameters
+    ----------
+    data : array of shape (n_samples, n_channels)
+        The mixed signals, with a sample in each row.
+    rng : numpy.random.Generator or int, optional
+        It is not used, since the method draws nothing.
+    tol : float
+        It has converged when every angle of a sweep is below this.
+    max_iter : int
+        The most sweeps.
+    n_components : int, optional
+        The most components to find; by default, the rank of the data.
+
+    Returns
+    -------
+    Separation
+        The `unmixing` matrix (n_found, n_channels), `converged` and `n_iter`. Its `transform` gives
+        the components.
+    """
     white, whitening = whiten(data, n_components)
     _check_jade(None, len(white))
     rotation = np.eye(len(white))

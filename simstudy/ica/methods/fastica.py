@@ -34,7 +34,45 @@ def fastica(
 ) -> Separation:
     """FastICA, by default with the settings that reproduce the paper.
 
-    `data` is (n_samples, n_channels). A vector has converged when min |w -+ w_old| < `tol`.
+    Parameters
+    ----------
+    data : array of shape (n_samples, n_channels)
+        The mixed signals, with a sample in each row.
+    rng : numpy.random.Generator or int, optional
+        The generator or seed of the random starts.
+    algorithm : {"deflation", "symmetric"}
+        Whether to find the vectors one at a time, or all together.
+    contrast : {"cube", "tanh", "gauss", "skew"}
+        The nonlinearity g(y): y^3, tanh y, y exp(-y^2 / 2) or y^2. On heavy tails, tanh and gauss
+        do better than cube.
+    tol : float
+        A vector has converged when an iteration moves it by less than this, apart from its sign.
+    max_iter : int
+        The most iterations from one start.
+    tries : int
+        The most starts. After the last, the iterate is kept and `converged` is false.
+    n_components : int, optional
+        The most components to find; by default, the rank of the data.
+
+    Returns
+    -------
+    Separation
+        The `unmixing` matrix (n_found, n_channels), `converged` and `n_iter`. Its `transform` gives
+        the components.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.ica import fastica
+    >>> rng = np.random.default_rng(0)
+    >>> sources = rng.laplace(size=(5000, 2))
+    >>> data = sources @ rng.random((2, 3))
+    >>> fit = fastica(data, rng, contrast="tanh")
+    >>> fit.unmixing.shape, fit.converged
+    ((2, 3), True)
+    >>> correlations = np.corrcoef(sources.T, fit.transform(data).T)[:2, 2:]
+    >>> abs(correlations).max(axis=1).round(2)
+    array([1., 1.])
     """
     precision = np.float32 if tol >= TIGHTEST_FLOAT32_TOL else np.float64
     white, whitening = whiten(data, n_components, precision)
@@ -56,7 +94,31 @@ def sklearn_fastica(
     max_iter: Count = 1000,
     n_components: Count | None = None,
 ) -> Separation:
-    """scikit-learn's FastICA, with the parameters and defaults of `fastica`."""
+    """scikit-learn's FastICA, with the parameters and defaults of `fastica`.
+
+    Parameters
+    ----------
+    data : array of shape (n_samples, n_channels)
+        The mixed signals, with a sample in each row.
+    rng : numpy.random.Generator or int, optional
+        The generator or seed of the random starts.
+    algorithm : {"deflation", "symmetric"}
+        Whether to find the vectors one at a time, or all together.
+    contrast : {"cube", "tanh", "gauss"}
+        The nonlinearity, as in `fastica`.
+    tol : float
+        A vector has converged when an iteration moves it by less than this, apart from its sign.
+    max_iter : int
+        The most iterations. A fit that needs them all counts as not converged.
+    n_components : int, optional
+        The most components to find; by default, the rank of the data.
+
+    Returns
+    -------
+    Separation
+        The `unmixing` matrix (n_found, n_channels), `converged` and `n_iter`. Its `transform` gives
+        the components.
+    """
     require_extra("sklearn", "sklearn")
     from sklearn.decomposition import FastICA
     from sklearn.exceptions import ConvergenceWarning

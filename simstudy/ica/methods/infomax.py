@@ -30,7 +30,27 @@ def infomax(
     max_iter: Count = 2000,
     n_components: Count | None = None,
 ) -> Separation:
-    """Natural-gradient Infomax, extended to sub-Gaussian sources."""
+    """Natural-gradient Infomax, extended to sub-Gaussian sources.
+
+    Parameters
+    ----------
+    data : array of shape (n_samples, n_channels)
+        The mixed signals, with a sample in each row.
+    rng : numpy.random.Generator or int, optional
+        The generator or seed of the random starts.
+    tol : float
+        It has converged when every entry of the gradient is below this.
+    max_iter : int
+        The most iterations.
+    n_components : int, optional
+        The most components to find; by default, the rank of the data.
+
+    Returns
+    -------
+    Separation
+        The `unmixing` matrix (n_found, n_channels), `converged` and `n_iter`. Its `transform` gives
+        the components.
+    """
     white, whitening = whiten(data, n_components)
     k, n = white.shape
     unmixing = nearest_orthogonal(np.random.default_rng(rng).standard_normal((k, k)))

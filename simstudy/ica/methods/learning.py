@@ -144,7 +144,32 @@ def nonlinear_pca(
     epochs: Count = 20,
     n_components: Count | None = None,
 ) -> Separation:
-    """Oja's nonlinear PCA rule, with the step rate / (1 + epoch)."""
+    """Oja's nonlinear PCA rule, with the step rate / (1 + epoch).
+
+    Parameters
+    ----------
+    data : array of shape (n_samples, n_channels)
+        The mixed signals, with a sample in each row.
+    rng : numpy.random.Generator or int, optional
+        The generator or seed of the start, and of the order of the samples.
+    tails : {"auto", "light", "heavy"}
+        The kind of source that the nonlinearity suits. With auto, it is chosen for each component
+        once an epoch.
+    whitening : {"batch", "adaptive"}
+        Whether to whiten at once, or to learn that sample by sample too.
+    rate : float
+        The learning rate of the first epoch.
+    epochs : int
+        The number of passes over the data.
+    n_components : int, optional
+        The most components to find; by default, the rank of the data.
+
+    Returns
+    -------
+    Separation
+        The `unmixing` matrix (n_found, n_channels), `converged` and `n_iter`. Its `transform` gives
+        the components.
+    """
     rates = rate / np.arange(1, epochs + 1)
     return _learn(_nonlinear_pca_epoch, data, rng, tails, whitening, rates, n_components)
 
@@ -162,7 +187,34 @@ def bigradient(
     alpha: Annotated[float, Field(ge=0.5, le=1)] = 0.5,
     n_components: Count | None = None,
 ) -> Separation:
-    """The bigradient rule: a Hebbian step, and a pull of strength alpha towards orthogonality."""
+    """The bigradient rule: a Hebbian step, and a pull of strength alpha towards orthogonality.
+
+    Parameters
+    ----------
+    data : array of shape (n_samples, n_channels)
+        The mixed signals, with a sample in each row.
+    rng : numpy.random.Generator or int, optional
+        The generator or seed of the start, and of the order of the samples.
+    tails : {"auto", "light", "heavy"}
+        The kind of source that the nonlinearity suits. With auto, it is chosen for each component
+        once an epoch.
+    whitening : {"batch", "adaptive"}
+        Whether to whiten at once, or to learn that sample by sample too.
+    rate : float
+        The learning rate of the first epoch.
+    epochs : int
+        The number of passes over the data.
+    alpha : float
+        The strength of the pull, from 0.5 to 1.
+    n_components : int, optional
+        The most components to find; by default, the rank of the data.
+
+    Returns
+    -------
+    Separation
+        The `unmixing` matrix (n_found, n_channels), `converged` and `n_iter`. Its `transform` gives
+        the components.
+    """
     rates = rate / np.arange(1, epochs + 1)
     return _learn(
         partial(_bigradient_epoch, alpha=alpha), data, rng, tails, whitening, rates, n_components

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simstudy.experiment import Plugged, builtin
+from simstudy.experiment import BoundFunction, builtin
 from simstudy.numeric import Array, NonNegative, Rng, Size, drawn
 
 
-def _check_members(of: Sequence[Plugged], n_samples: int, widths: Sequence[int]) -> None:
+def _check_members(of: Sequence[BoundFunction], n_samples: int, widths: Sequence[int]) -> None:
     if not of:
         raise ValueError("'of' is empty")
     for source, width in zip(of, widths, strict=True):
@@ -16,7 +16,7 @@ def _check_members(of: Sequence[Plugged], n_samples: int, widths: Sequence[int])
 
 
 def _check_mixture(
-    of: Sequence[Plugged],
+    of: Sequence[BoundFunction],
     weights: Sequence[float] | None,
     n_samples: int = 0,
     n_components: int = 0,
@@ -28,7 +28,7 @@ def _check_mixture(
 
 @builtin(revision=1, check=_check_mixture)
 def mixture(
-    rng: Rng, size: Size, of: Sequence[Plugged], weights: Sequence[NonNegative] | None = None
+    rng: Rng, size: Size, of: Sequence[BoundFunction], weights: Sequence[NonNegative] | None = None
 ) -> Array:
     """Each value comes from one of the sources, picked at random. The weights need not sum to 1."""
     shares = None if weights is None else np.divide(weights, sum(weights))
@@ -39,11 +39,11 @@ def mixture(
     return draws
 
 
-def _check_each(of: Sequence[Plugged], n_samples: int = 0, n_components: int = 0) -> None:
+def _check_each(of: Sequence[BoundFunction], n_samples: int = 0, n_components: int = 0) -> None:
     _check_members(of, n_samples, [len(range(i, n_components, len(of))) for i in range(len(of))])
 
 
-def _each_quantile(u: Array, of: Sequence[Plugged]) -> Array | None:
+def _each_quantile(u: Array, of: Sequence[BoundFunction]) -> Array | None:
     values = np.empty(u.shape)
     for index, source in enumerate(of[: u.shape[1]]):
         quantile = source.hook("quantile")
@@ -54,7 +54,7 @@ def _each_quantile(u: Array, of: Sequence[Plugged]) -> Array | None:
 
 
 @builtin(revision=1, check=_check_each, quantile=_each_quantile)
-def each(rng: Rng, size: Size, of: Sequence[Plugged]) -> Array:
+def each(rng: Rng, size: Size, of: Sequence[BoundFunction]) -> Array:
     """Gives the columns these sources in turn."""
     draws = np.empty(size)
     for index, source in enumerate(of[: size[1]]):

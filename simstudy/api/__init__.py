@@ -1,0 +1,1 @@
+"""The Python interface. Only this package joins the ones below it."""

@@ -1,0 +1,55 @@
+"""A run's progress: a bar on a terminal, and a plain line now and then anywhere else."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from simstudy.report.terminal import duration
+
+FIRST_LINE_SECONDS = 10.0
+LONGEST_SILENCE_SECONDS = 300.0
+
+
+class Meter:
+    """Shows the share done and the time left, both weighted by cost."""
+
+    def __init__(self, *, quiet: bool) -> None:
+        columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
+        console = Console(stderr=True, force_jupyter=False)
+        self._has_bar = sys.stderr.isatty() and not quiet
+        self._bar = Progress(
+            *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+        )
+        self._task = self._bar.add_task("starting", total=1)
+        self._quiet = quiet
+        self._started = monotonic()
+        self._line_at = FIRST_LINE_SECONDS
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        if self._has_bar:
+            self._bar.start()
+        try:
+            yield
+        finally:
+            if self._has_bar:
+                self._bar.stop()
+
+    def update(
+        self, rows_done: int, rows_left: int, seconds_done: float, seconds_left: float
+    ) -> None:
+        if not seconds_done:
+            self._started = monotonic()  # Time in a queue says nothing of the speed.
+            return
+        elapsed, share = monotonic() - self._started, seconds_done / (seconds_done + seconds_left)
+        left = duration(seconds_left * max(elapsed, 1) / seconds_done)
+        text = f"{rows_done:,} of {rows_done + rows_left:,} rows, about {left} left"
+        self._bar.update(self._task, completed=share, description=text)
+        if elapsed > self._line_at and not (self._has_bar or self._quiet):
+            self._line_at = elapsed + min(elapsed / 2 + FIRST_LINE_SECONDS, LONGEST_SILENCE_SECONDS)
+            with suppress(BrokenPipeError):
+                print(f"{share:.0%} done: {text}", file=sys.stderr, flush=True)

@@ -1,0 +1,202 @@
+"""The commands: parse, call the Python API, print. Heavy imports wait until one is chosen."""
+
+import faulthandler
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import ceil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import simstudy
+from simstudy.errors import InputError, RunError
+from simstudy.report.terminal import duration, printable, say
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+MAX_LISTED = 120
+
+app = typer.Typer(
+    help="Reproducible Monte Carlo simulation studies.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Study = Annotated[
+    str, typer.Argument(metavar="STUDY", help="A YAML file, or a bundled study's name.")
+]
+Dir = Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: results/<name>.")]
+Override = Annotated[int | None, typer.Option(metavar="N", help="In place of the study's.")]
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError) as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+    except KeyboardInterrupt:
+        print(
+            "Interrupted. What had finished is stored; type the same command to go on.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def _levels(pairs: list[str]) -> dict[str, list[str]]:
+    where: dict[str, list[str]] = {}
+    for pair in pairs:
+        factor, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--where takes FACTOR=VALUE, not '{pair}'")
+        where.setdefault(factor.strip(), []).append(value.strip())
+    return where
+
+
+def _show(results: "simstudy.Results") -> None:
+    if tables := str(results):
+        say(f"\n{tables}\n")
+    remarks = results.remarks
+    if results.n_failed:
+        remarks.append(f"For a row's traceback: simstudy replay {results.folder} ID")
+    for line in filter(
+        None, [*remarks, f"Report: {results.folder / 'report.html'}", results.verdict]
+    ):
+        say(line)
+
+
+@app.command()
+@_exit_statuses()
+def run(
+    study: Study,
+    out: Out = None,
+    replications: Override = None,
+    seed: Override = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FACTOR=VALUE", help="Compute only these scenarios. May be repeated."),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Local processes; 0 for no Dask. Default: one a core."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS_OR_FILE", help="Use a running Dask cluster.")
+    ] = None,
+    cluster: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Start workers on a batch system.")
+    ] = None,
+    figures: Annotated[bool, typer.Option(help="Draw the figures.")] = True,
+) -> None:
+    """Compute what is missing of a study, and write its report."""
+    results = simstudy.run(
+        study,
+        out,
+        replications=replications,
+        seed=seed,
+        where=_levels(where or []),
+        workers=workers,
+        scheduler=scheduler,
+        cluster=cluster,
+        figures=figures,
+    )
+    _show(results)
+    raise typer.Exit(0 if results.complete else FAILED)
+
+
+@app.command()
+@_exit_statuses()
+def plan(
+    study: Study, out: Out = None, replications: Override = None, seed: Override = None
+) -> None:
+    """Check a study; list its scenarios, what is stored, and the time and memory it needs."""
+    made = simstudy.plan(study, out, replications=replications, seed=seed)
+    say(
+        made.scenarios.to_string(
+            index=False, max_rows=MAX_LISTED, formatters={"seconds": "{:,.1f}".format}
+        )
+    )
+    say("\n".join(["", f"{len(made.scenarios):,} scenarios.", *made.notes]))
+    if made.seconds:
+        say(f"Estimated time: {duration(made.seconds)} on one core, to share among the workers.")
+        say("Starting them and drawing the figures come on top.")
+        say(f"Estimated memory: {ceil(made.memory / 1e6):,} MB for the largest replication.")
+
+
+@app.command()
+@_exit_statuses()
+def report(folder: Dir) -> None:
+    """Rebuild the tables, figures and report from stored rows, also during a run."""
+    from simstudy.api.results import open_results
+
+    results = open_results(folder, say)
+    results.report(say=say)
+    _show(results)
+
+
+@app.command()
+@_exit_statuses()
+def compare(
+    folder: Dir,
+    reference: Annotated[
+        Path | None, typer.Argument(metavar="[REFERENCE]", help="A CSV file. Default: the study's.")
+    ] = None,
+) -> None:
+    """Hold the results against published values."""
+    from simstudy.api.results import open_results
+
+    comparison = open_results(folder, say).compare(reference)
+    say(f"{comparison}\n\n{comparison.verdict}")
+    raise typer.Exit(0 if comparison.agrees else FAILED)
+
+
+@app.command()
+@_exit_statuses()
+def replay(
+    folder: Dir, row_id: Annotated[str, typer.Argument(metavar="ID", help="A row's id.")]
+) -> None:
+    """Rerun one replication in this process, and show any traceback."""
+    faulthandler.enable(sys.__stderr__ or sys.stderr)
+    again = simstudy.replay(folder, row_id)
+    say(again.description)
+    for error in again.errors:
+        say("".join(traceback.format_exception(error)))
+    for name, value in {"status": again.status, **again.values, "warnings": again.warnings}.items():
+        if value != "":
+            say(f"{name}: {value}")
+    verdicts = {True: "This equals the stored row.", False: "This differs from the stored row."}
+    say("No such row is stored." if again.equals_stored is None else verdicts[again.equals_stored])
+    raise typer.Exit(FAILED if again.errors or not again.equals_stored else 0)
+
+
+@app.command()
+@_exit_statuses()
+def init(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A bundled study.")],
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
+) -> None:
+    """Copy a bundled study, with its files, to edit."""
+    from simstudy.cli import catalog
+
+    path = catalog.init(name, folder)
+    say(f"Wrote {path}. Edit it, then: simstudy run {path}")
+
+
+@app.command("list")
+@_exit_statuses()
+def list_everything() -> None:
+    """List the bundled studies, distributions, methods and metrics, with their parameters."""
+    from simstudy.cli import catalog
+
+    say("\n".join(catalog.listing()))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    app(arguments, prog_name="simstudy")

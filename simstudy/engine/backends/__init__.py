@@ -1,0 +1,1 @@
+"""The places where batches can run, one in each module."""

@@ -1,0 +1,32 @@
+"""From the options of `run` to a back end."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from simstudy.engine.backends.base import Backend
+from simstudy.engine.backends.single import in_process
+from simstudy.errors import InputError
+
+MAX_WORKERS = 1024
+
+
+def choose(
+    workers: int | None, client: Any, scheduler: str | Path | None, cluster: str | Path | None
+) -> Backend:
+    if sum(option is not None for option in (workers, client, scheduler, cluster)) > 1:
+        raise InputError("give only one of workers, scheduler, cluster and client")
+    if workers is not None and workers not in range(MAX_WORKERS + 1):
+        raise InputError(f"workers must be a whole number from 0 to {MAX_WORKERS}, not {workers}")
+    if workers == 0:
+        return in_process
+    # Imported here, since Dask takes a while to load and `--workers 0` does without it.
+    from simstudy.engine.backends import batch_system, local, running_cluster
+
+    if cluster is not None:
+        return partial(batch_system.on_batch_system, batch_system.read_cluster_file(Path(cluster)))
+    if scheduler is not None:
+        return partial(running_cluster.on_scheduler, running_cluster.contact_for(str(scheduler)))
+    if client is not None:
+        return partial(running_cluster.on_client, client)
+    return partial(local.on_local_cluster, workers)

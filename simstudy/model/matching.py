@@ -1,0 +1,112 @@
+"""Recognising a level by its content, however a reference file or `--where` spells it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from simstudy.errors import InputError, unknown
+from simstudy.model.labels import parse_label, scalar
+from simstudy.model.outline import METHODS, METRICS, Outline, Spelling
+from simstudy.model.values import Level, digest, level, same
+
+MAX_DRAWINGS = 4
+
+
+def levels_of(outline: Outline, role: str) -> list[Level]:
+    if role in (METHODS, METRICS):
+        return [entry.label for entry in (outline.methods if role == METHODS else outline.metrics)]
+    return list(dict.fromkeys(scenario.levels[role] for scenario in outline.scenarios))
+
+
+def matching(text: str, levels: Iterable[Level], spellings: Mapping[str, Spelling]) -> list[Level]:
+    """The levels that `text` stands for. An exact spelling beats a loose one."""
+    levels = list(levels)
+    if exact := [found for found in levels if found == text or same(found, scalar(text))]:
+        return exact
+    parsed = _parsed(text)
+    return [
+        found
+        for found in levels
+        if _squeezed(found) == _squeezed(text)
+        or (found in spellings and _equal(parsed, spellings[str(found)].model_dump(), spellings))
+    ]
+
+
+def _squeezed(text: Any) -> str:
+    return "".join(str(text).casefold().split())
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return parse_label(text)
+    except ValueError:
+        return None
+
+
+def _equal(typed: Any, stored: Any, spellings: Mapping[str, Spelling]) -> bool:
+    """Compare a parsed label with stored content, which lacks parameters at their default."""
+    if isinstance(stored, list):
+        typed = typed if isinstance(typed, list) else [typed]
+        pairs = zip(typed, stored, strict=False)
+        return len(typed) == len(stored) and all(_equal(a, b, spellings) for a, b in pairs)
+    if isinstance(stored, dict) and "file" in stored:
+        return bool(str(typed).rpartition("/")[2] == stored["file"])
+    if not (isinstance(stored, dict) and "params" in stored):
+        return same(typed, stored) or _squeezed(typed) == _squeezed(stored)
+    given = dict(typed) if isinstance(typed, dict) else {"name": typed}
+    names = (stored["name"].casefold(), stored["name"].rpartition(":")[2].casefold())
+    if _squeezed(given.pop("name", "")).rpartition("/")[2] not in names:
+        return False
+    defaults = next(s.defaults for s in spellings.values() if s.name == stored["name"])
+    full, given = (
+        defaults | stored["params"],
+        defaults | {_key(k, defaults): v for k, v in given.items()},
+    )
+    return full.keys() == given.keys() and all(_equal(given[k], full[k], spellings) for k in full)
+
+
+def _key(typed: str, known: Mapping[str, Any]) -> str:
+    return typed.lower() if typed not in known and typed.lower() in known else typed
+
+
+def select(outline: Outline, where: Mapping[str, Any]) -> list[int]:
+    """The scenarios that have, for each factor of `where`, one of the levels given."""
+    chosen = list(range(len(outline.scenarios)))
+    for factor, wanted in where.items():
+        if factor not in outline.scenarios[0].levels:
+            raise InputError(unknown("factor", factor, outline.scenarios[0].levels))
+        accepted = named_levels(outline, factor, wanted)
+        chosen = [i for i in chosen if outline.scenarios[i].levels[factor] in accepted]
+    if not chosen:
+        raise InputError("no scenario has all of those levels")
+    return chosen
+
+
+def named_levels(outline: Outline, role: str, wanted: Any) -> list[Level]:
+    """The levels that a user asks for. A bare `t` stands for every t, if none is just that."""
+    levels, spellings = levels_of(outline, role), outline.spellings.get(role, {})
+    named: list[Level] = []
+    for item in wanted if isinstance(wanted, list | tuple) else [wanted]:
+        text = getattr(item, "__name__", None) or str(level(item))
+        family = [
+            x for x in levels if x in spellings and str(x).partition("(")[0] in (text, text.lower())
+        ]
+        if not (found := matching(text, levels, spellings) or family):
+            raise InputError(unknown(role.strip("()"), text, map(str, levels)))
+        named += found
+    return named
+
+
+def drawn_scenarios(outline: Outline) -> dict[int, str]:
+    """Pick the first scenario of each combination of those levels that are not numbers.
+
+    Each comes with a name that changes when its drawing would.
+    """
+    first: dict[tuple[str, ...], int] = {}
+    for index in select(outline, outline.draw):
+        levels = outline.scenarios[index].levels.values()
+        first.setdefault(tuple(level for level in levels if isinstance(level, str)), index)
+    methods = [method.model_dump() for method in outline.methods]
+    return {
+        index: digest([outline.seed, outline.scenarios[index].model_dump(), methods])
+        for index in list(first.values())[:MAX_DRAWINGS]
+    }

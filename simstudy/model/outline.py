@@ -1,0 +1,114 @@
+"""A study as plain data. A result folder stores it, so that results open without the user's code.
+
+It is part of the stored format: a change here must still read what earlier versions wrote.
+"""
+
+from collections.abc import Iterator
+from math import ceil
+from typing import Any, TypedDict
+
+from pydantic import BaseModel, ConfigDict
+
+from simstudy.model.values import Level, digest
+
+# In brackets, since a factor may be called "method".
+METHODS, METRICS = "(method)", "(metric)"
+
+Fingerprints = dict[str, str]
+"""The fingerprint of each function and file, by its name."""
+
+
+class Recipe(TypedDict):
+    """All that a row depends on besides its id. It is stored with the row."""
+
+    seed: int
+    code: Fingerprints
+    metrics: dict[str, Fingerprints]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+class StoredComponent(Record):
+    """A method or a metric."""
+
+    key: str
+    label: str
+    code: Fingerprints
+
+
+class StoredScenario(Record):
+    key: str
+    levels: dict[str, Level]
+    """Every factor has one, even if it is left at its default."""
+    code: Fingerprints
+
+
+class Spelling(Record):
+    """What a label stands for, so that another spelling of the same thing can be recognised."""
+
+    name: str
+    params: dict[str, Any]
+    defaults: dict[str, Any]
+
+
+class StoredPrecision(Record):
+    """The largest Monte Carlo error allowed, and the bounds on the replications."""
+
+    mcse: float | dict[str, float]
+    min: int
+    max: int
+
+    def checkpoints(self) -> Iterator[int]:
+        """Yield the replication counts at which a scenario may stop."""
+        count = self.min
+        while count < self.max:
+            yield count
+            count = ceil(count * 1.25)
+        yield self.max
+
+
+class StoredTableOptions(Record):
+    rows: list[str] | None
+    columns: list[str] | None
+    digits: int
+    brackets: str
+
+
+class Outline(Record):
+    name: str
+    description: str
+    experiment: str
+    seed: int
+    replications: int | StoredPrecision
+    factors: list[str]
+    """The factors that the grid names."""
+    defaults: dict[str, Level]
+    follows: dict[str, str]
+    scenarios: list[StoredScenario]
+    methods: list[StoredComponent]
+    metrics: list[StoredComponent]
+    """This is empty where the methods return their own metrics."""
+    spellings: dict[str, dict[str, Spelling]]
+    """The outer key is a factor, METHODS or METRICS, and the inner one is a label."""
+    reference: str | None
+    tables: StoredTableOptions
+    draw: dict[str, Any]
+    layout: list[str]
+    titles: dict[str, str]
+
+    def recipe(self, scenario: int, method: int) -> Recipe:
+        return {
+            "seed": self.seed,
+            "code": self.scenarios[scenario].code | self.methods[method].code,
+            "metrics": {metric.key: metric.code for metric in self.metrics},
+        }
+
+    def cell(self, scenario: int, method: int) -> str:
+        """Return the text that the ids of these rows start with."""
+        return digest([self.scenarios[scenario].key, self.methods[method].key])[:16]
+
+    def name_of(self, scenario: int) -> str:
+        levels = self.scenarios[scenario].levels
+        return ", ".join(f"{name}={levels[name]}" for name in self.factors) or "the only scenario"

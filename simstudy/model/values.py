@@ -1,0 +1,142 @@
+"""The values a study is made of, with their content (what they are) and label (how they read).
+
+Content decides keys, and through them every random stream. Changing how it is written moves every
+result, so tests/test_seeds.py pins it.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.model.labels import Scalar, format_call, format_scalar
+
+Value: TypeAlias = (
+    "Scalar | Component | GivenFile | NDArray[Any] | Sequence[Value] | Mapping[str, Value]"
+)
+"""What a study can give for a factor or a parameter."""
+Content: TypeAlias = "Scalar | Sequence[Content] | Mapping[str, Content]"
+"""A value as JSON holds it."""
+Level = bool | int | float | str
+"""A value as a table shows it."""
+
+
+def digest(content: object) -> str:
+    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class GivenFile:
+    """A file named as a parameter. It travels with the study, and is known by its name alone."""
+
+    name: str
+    fingerprint: str
+    as_path: bool
+
+
+@dataclass(frozen=True)
+class Component:
+    """A function that a study names, with its parameters."""
+
+    name: str
+    """`t`, `my_sources.py:spiky` or, for a function object, `spiky`."""
+    target: str
+    """Where a worker finds it; see `UserCode.find`."""
+    fingerprint: str
+    is_builtin: bool = False
+    params: Mapping[str, Value] = field(default_factory=dict)
+    """The parameters that differ from their defaults."""
+    defaults: Mapping[str, Content] = field(default_factory=dict)
+    wants: tuple[str, ...] = ()
+    """Unset parameters, which take the value of the factor of that name."""
+    given_label: str | None = None
+
+    @cached_property
+    def key(self) -> str:
+        return digest(content(self))
+
+    @cached_property
+    def label(self) -> str:
+        arguments = {name: written(value) for name, value in self.params.items()}
+        return self.given_label or format_call(self.name.rpartition(":")[2], arguments)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One combination of the factors' levels."""
+
+    key: str
+    factors: Mapping[str, Value]
+    """The level of each factor of the grid, and of each one whose default is a function."""
+
+
+def canonical(number: Any) -> Any:
+    """2.0 as 2, and -0.0 as 0."""
+    whole = isinstance(number, float) and number.is_integer() and abs(number) < 2**63
+    return int(number) if whole else number
+
+
+def content(value: object) -> Content:
+    if isinstance(value, Component):
+        return {"name": value.name, "params": content(value.params)}
+    if isinstance(value, GivenFile):
+        return {"file": value.name}
+    if isinstance(value, Mapping):
+        return {str(key): content(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return content(value.tolist())
+    if isinstance(value, list | tuple):
+        return [content(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        scalar: Scalar = canonical(value)
+        return scalar
+    # Only a function's own default can be anything else, and no study can spell one.
+    return {"default": type(value).__name__}
+
+
+def same(a: object, b: object) -> bool:
+    """Equal content. Unlike with `==`, true is not 1."""
+    return json.dumps(content(a), sort_keys=True) == json.dumps(content(b), sort_keys=True)
+
+
+def written(value: object) -> str:
+    """The value as it stands inside a label."""
+    if isinstance(value, Component):
+        return value.label
+    if isinstance(value, GivenFile):
+        return format_scalar(value.name)
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}={written(value[key])}" for key in sorted(value)) + "}"
+    if isinstance(value, list | tuple | np.ndarray):
+        return "[" + ", ".join(map(written, value)) + "]"
+    plain = content(value)
+    return format_scalar(plain) if isinstance(plain, Scalar) else "default"
+
+
+def level(value: object) -> Level:
+    """The value as it stands in a table's cell: a number, a truth value or plain text."""
+    shown: Level = canonical(value) if isinstance(value, Level) else written(value)
+    return shown
+
+
+def parts(value: Value) -> Iterator[Component | GivenFile]:
+    """Every function and file in `value`, at any depth."""
+    if isinstance(value, Component | GivenFile):
+        yield value
+    if isinstance(value, Component):
+        yield from parts(value.params)
+    elif isinstance(value, Mapping):
+        yield from parts(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from parts(item)
+
+
+def fingerprints(value: Value) -> dict[str, str]:
+    return {part.name: part.fingerprint for part in parts(value)}

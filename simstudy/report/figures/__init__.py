@@ -1,0 +1,1 @@
+"""Figures. Its modules load Matplotlib and seaborn, so import them only when needed."""

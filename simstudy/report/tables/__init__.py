@@ -1,0 +1,1 @@
+"""Tables of means, and the formats that they are written in."""

@@ -1,0 +1,24 @@
+"""Messages for a terminal."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+Say = Callable[[str], None]
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Without the characters by which text can steer a terminal."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2g} s" if seconds < 10 else str(timedelta(seconds=round(min(seconds, 1e12))))
+
+
+def say(text: str) -> None:
+    # A closed pipe, as after `| head`, is no reason to stop a run.
+    with suppress(BrokenPipeError):
+        print(printable(text), flush=True)

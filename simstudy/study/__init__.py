@@ -1,1 +1,0 @@
-"""From a study file to a checked `Study`: scenarios, and the functions that they name."""

@@ -1,0 +1,109 @@
+"""Faults that show only once a study's parts are put together."""
+
+from functools import partial
+from typing import Any
+
+from simstudy.errors import FactorError, describe, unknown
+from simstudy.experiment import Function, call_with
+from simstudy.model import limits
+from simstudy.model.values import Component, Scenario, Value, content, digest, level, parts
+from simstudy.studyfile.nodes import Node
+from simstudy.studyfile.schema import Precision, StudyFile
+from simstudy.usercode.program import Program
+
+DEFAULT_COST = 1e-3
+
+
+class Distinct:
+    """Holds the levels of one factor to one label for each thing, and one thing for each key."""
+
+    def __init__(self) -> None:
+        self._keys: dict[str, str] = {}
+        self._labels: dict[str, str] = {}
+        self._code: dict[str, str] = {}
+        self._checked: dict[int, Value] = {}
+
+    def add(self, value: Value, node: Node) -> bool:
+        """Returns whether the value is new."""
+        if id(value) in self._checked:
+            return False
+        self._checked[id(value)] = value
+        for part in parts(value):
+            if self._code.setdefault(part.name, part.fingerprint) != part.fingerprint:
+                raise node.error(
+                    f"two different functions are called {part.name}; "
+                    "rename one (a label is not enough), or make what differs a parameter"
+                )
+        key, label = digest(content(value)), str(level(value))
+        is_new = key not in self._labels
+        if self._keys.setdefault(label, key) != key:
+            raise node.error(f"two different things have the label '{label}'; give each its own")
+        if self._labels.setdefault(key, label) != label:
+            raise node.error(f"'{self._labels[key]}' and '{label}' are the same thing")
+        return is_new
+
+
+def check_scenario(
+    program: Program, scenario: Scenario, block: Node, nodes: dict[str, Node]
+) -> float:
+    """Refuse a scenario that cannot be run. Returns the experiment's guess at its cost."""
+    experiment = program.experiment
+    factors = program.realise(scenario.factors)
+
+    def consult(hook: Function, node: Node) -> Any:
+        try:
+            return hook(**factors)
+        except FactorError as error:
+            raise block.value.get(error.factor, node).error(str(error)) from None
+        except ValueError as error:
+            raise node.error(str(error)) from None
+        except Exception as error:
+            raise node.error(f"checking a scenario raised {describe(error)}") from error
+
+    def ask(hook: Function | None, default: float = 0) -> Any:
+        return consult(partial(call_with, hook), block) if hook else default
+
+    needed = ask(experiment.memory)
+    if needed > limits.REPLICATION_BYTES:
+        raise block.error(
+            f"one replication would need about {needed / 2**30:,.0f} GiB of memory; "
+            f"the limit is {limits.REPLICATION_BYTES >> 30} GiB"
+        )
+    ask(experiment.check)
+    for name, value in scenario.factors.items():
+        if isinstance(value, Component):
+            consult(factors[name].check, block.value.get(name, block))
+    for key, components in (("methods", program.methods), ("metrics", program.metrics)):
+        for component in components:
+            _refuse_unset(component, scenario, nodes[key])
+            consult(program.bind(component, factors).check, nodes[key])
+    return float(ask(experiment.cost, DEFAULT_COST))
+
+
+def _refuse_unset(component: Component, scenario: Scenario, node: Node) -> None:
+    for name in component.wants:
+        if name not in component.defaults and name not in scenario.factors:
+            raise node.error(f"{component.name} needs '{name}', as a parameter or as a factor")
+
+
+def check_settings(
+    settings: StudyFile,
+    program: Program,
+    factors: list[str],
+    scenarios: int,
+    nodes: dict[str, Node],
+) -> None:
+    chosen = [*(settings.tables.rows or ()), *(settings.tables.columns or ())]
+    for name in chosen:
+        if name not in (known := [*factors, "method", "metric", *(f"factor_{f}" for f in factors)]):
+            raise nodes["tables"].error(unknown("factor", name, known))
+        if chosen.count(name) > 1:
+            raise nodes["tables"].error(f"'{name}' is given twice")
+    wanted = settings.replications
+    if isinstance(wanted, Precision) and isinstance(wanted.mcse, dict) and program.metrics:
+        for name in wanted.mcse:
+            if name not in (known := [metric.label for metric in program.metrics]):
+                raise nodes["replications"].error(unknown("metric", name, known))
+    rows = scenarios * len(program.methods) * (wanted if isinstance(wanted, int) else wanted.min)
+    if rows > limits.ROWS:
+        raise nodes["replications"].error(f"this makes {rows:,} rows; the limit is {limits.ROWS:,}")

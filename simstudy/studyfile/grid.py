@@ -1,0 +1,96 @@
+"""From the blocks of a grid to its scenarios."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from simstudy.experiment import Experiment
+from simstudy.model.values import Component, Scenario, Value, content, digest, same
+from simstudy.studyfile.nodes import Node, from_python, refuse_unknown
+from simstudy.studyfile.resolver import Resolver
+from simstudy.studyfile.signatures import REQUIRED, Parameter, Signature
+from simstudy.studyfile.sweeps import combinations, refuse_too_many
+
+
+class Grid:
+    """The factors that an experiment and its methods take, and the scenarios made of them."""
+
+    def __init__(
+        self,
+        name: str,
+        experiment: Experiment,
+        signature: Signature,
+        consumers: Iterable[Component],
+        resolver: Resolver,
+    ) -> None:
+        self._name, self._follows, self._resolver = name, experiment.follows, resolver
+        self._open_ended = signature.open_ended
+        wanted = {key: Parameter(key, Any, None) for user in consumers for key in user.wants}
+        self._parameters = signature.parameters | {
+            key: parameter for key, parameter in wanted.items() if key not in signature.parameters
+        }
+        self.defaults = signature.defaults
+        for key in self.defaults.keys() & experiment.components.keys():
+            if self.defaults[key] is not None:
+                default = from_python(self.defaults[key], f"the default of {key}")
+                self.defaults[key] = self._levels(key, default)[0]
+        self.factors: list[str] = []
+        """The factors that the study names, in its order."""
+
+    def scenarios(self, grid: Node, exclude: Node) -> Iterator[tuple[Scenario, Node]]:
+        """Each scenario, with the block that made it."""
+        rules = [self._rule(rule) for rule in exclude.listed()]
+        count = 0
+        for block in grid.listed():
+            fields = self._fields(block)
+            self.factors += [key for key in fields if key not in self.factors]
+            for key, parameter in self._parameters.items():
+                if parameter.default is REQUIRED and key not in fields:
+                    raise block.error(f"the grid needs the factor '{key}'")
+            picks = combinations(((k, self._levels(k, v)) for k, v in fields.items()), block)
+            count += len(picks)
+            refuse_too_many(count, block)
+            for picked in picks:
+                factors = self.defaults | picked
+                defaults = self.defaults | {k: factors[v] for k, v in self._follows.items()}
+                factors |= {key: defaults[key] for key in self._follows if factors[key] is None}
+                if not any(_excludes(rule, factors) for rule in rules):
+                    yield self._scenario(factors, defaults, picked), block
+
+    def _scenario(
+        self, factors: dict[str, Any], defaults: dict[str, Any], picked: dict[str, Value]
+    ) -> Scenario:
+        stated = {k: factors[k] for k in picked if not same(factors[k], defaults.get(k))}
+        # A default is passed by the function itself, since it may be any object at all.
+        kept = {
+            key: value
+            for key, value in factors.items()
+            if key in stated or key in self._follows or _is_portable(value)
+        }
+        return Scenario(digest([self._name, content(stated)]), kept)
+
+    def _fields(self, block: Node) -> dict[str, Node]:
+        fields = block.mapping("'n_samples: [100, 1000]'")
+        if not self._open_ended:
+            refuse_unknown(fields, self._parameters, "factor")
+        return fields
+
+    def _levels(self, name: str, node: Node) -> list[Value]:
+        return self._resolver.factor(node, self._parameters.get(name) or Parameter(name))
+
+    def _rule(self, rule: Node) -> dict[str, set[str]]:
+        if not (fields := self._fields(rule)):
+            raise rule.error("an exclusion needs at least one factor")
+        return {
+            key: {digest(content(level)) for level in self._levels(key, node)}
+            for key, node in fields.items()
+        }
+
+
+def _is_portable(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_portable, value))
+    return value is None or isinstance(value, Component | str | int | float)
+
+
+def _excludes(rule: dict[str, set[str]], factors: Mapping[str, Any]) -> bool:
+    return all(digest(content(factors.get(key))) in levels for key, levels in rule.items())

@@ -1,0 +1,111 @@
+"""The shape of a study file. The grid, methods and metrics are checked against their functions."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from simstudy.model import limits
+from simstudy.model.outline import StoredPrecision, StoredTableOptions
+from simstudy.studyfile.nodes import Node
+
+
+def _not_a_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_Number = BeforeValidator(_not_a_truth_value)
+Replications = Annotated[int, Field(ge=1, le=limits.ROWS), _Number]
+Target = Annotated[float, Field(gt=0), _Number]
+Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
+Block = dict[str, Any]
+Pluggable = str | Block
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Precision(Strict):
+    """Replicate each scenario until its means are this precise."""
+
+    mcse: Target | dict[str, Target]
+    """The largest Monte Carlo error of a mean: one number, or one for each metric."""
+    min: Annotated[Replications, Field(ge=2)] = 1000
+    """Lowering it biases the means of skewed metrics."""
+    max: Replications = 10_000
+
+    @model_validator(mode="after")
+    def _ordered(self) -> "Precision":
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max}); give a lower min")
+        return self
+
+    def stored(self) -> StoredPrecision:
+        return StoredPrecision(mcse=self.mcse, min=self.min, max=self.max)
+
+
+class TableOptions(Strict):
+    """How tables are laid out."""
+
+    rows: Names | None = None
+    """Factors, `method` or `metric`, that go down."""
+    columns: Names | None = None
+    """Factors, `method` or `metric`, that go across."""
+    digits: Annotated[int, Field(ge=0, le=15)] = 4
+    brackets: Literal["sd", "mcse", "none"] = "sd"
+    """What stands under each mean."""
+
+    def stored(self) -> StoredTableOptions:
+        return StoredTableOptions(
+            rows=self.rows, columns=self.columns, digits=self.digits, brackets=self.brackets
+        )
+
+
+class StudyFile(Strict):
+    """A simstudy study."""
+
+    grid: Block | list[Block] = {}
+    """Factors and their levels, in every combination. A list of such blocks is their union."""
+    exclude: Block | list[Block] = []
+    """Combinations of levels to leave out."""
+    name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """Default: the file's stem."""
+    description: str | None = None
+    """Shown at the top of the report."""
+    seed: Annotated[int, Field(ge=0, lt=2**63), _Number] = 0
+    replications: Replications | Precision = 100
+    experiment: str | None = None
+    """A built-in experiment, or file.py:function."""
+    methods: Pluggable | list[Pluggable] | None = None
+    metrics: Pluggable | list[Pluggable] | None = None
+    reference: str | None = None
+    """A CSV file of published values, relative to this file."""
+    tables: TableOptions = TableOptions()
+    draw: Block = {}
+    """Levels of the scenarios whose first replication may be drawn. Default: any."""
+
+
+_PLUGGABLE = ("experiment", "methods", "metrics")
+
+
+def validate(root: Node) -> StudyFile:
+    """Check the settings. What may hold a function object is left for the resolver."""
+    fields = root.mapping("'grid: ...'")
+    replaced: dict[str, Any] = dict.fromkeys(_PLUGGABLE) | {"grid": {}, "exclude": []}
+    for key in {"name", "description", "reference"} & fields.keys():
+        replaced[key] = fields[key].as_text().plain()
+    if "tables" in fields:
+        replaced["tables"] = fields["tables"].validated(TableOptions)
+    if node := fields.get("replications"):
+        counts = node.value if isinstance(node.value, dict) else {"": node}
+        for key in counts.keys() - {"mcse"}:
+            counts[key].refuse_dotted_thousands()
+        if isinstance(node.value, dict):
+            replaced["replications"] = node.validated(Precision)
+    return root.validated(StudyFile, **replaced)

@@ -1,0 +1,152 @@
+"""What a function's signature says of the parameters that a study may give it."""
+
+import inspect
+import types
+import typing
+from collections import abc
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import numpy as np
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from simstudy.experiment import BoundFunction, Function
+from simstudy.model.values import canonical
+from simstudy.studyfile.nodes import Node, explain
+
+REQUIRED = inspect.Parameter.empty
+_SEQUENCES = (list, tuple, abc.Sequence, abc.Iterable, abc.Collection, np.ndarray)
+_BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return _alternatives(get_args(annotation)[0])
+    if origin in (typing.Union, types.UnionType):
+        return [kind for option in get_args(annotation) for kind in _alternatives(option)]
+    return [annotation]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    annotation: Any = Any
+    default: Any = REQUIRED
+
+    @cached_property
+    def kinds(self) -> list[Any]:
+        if self.annotation is Any and isinstance(self.default, bool):
+            return [bool]  # So that `flag: no` is not the true string "no".
+        return [kind for kind in _alternatives(self.annotation) if kind is not type(None)]
+
+    @cached_property
+    def sequence(self) -> Any:
+        """The sequence type that this is annotated with, if any."""
+        return next((kind for kind in self.kinds if (get_origin(kind) or kind) in _SEQUENCES), None)
+
+    @cached_property
+    def item(self) -> "Parameter":
+        """What each item of a list given for this parameter is held to."""
+        given = set(get_args(self.sequence)) - {...}
+        typed = len(given) == 1 and get_origin(self.sequence) is not np.ndarray
+        return Parameter(self.name, given.pop() if typed else Any)
+
+    @property
+    def takes_function(self) -> bool:
+        return BoundFunction in self.kinds
+
+    @property
+    def takes_path(self) -> bool:
+        return any(isinstance(kind, type) and issubclass(kind, PurePath) for kind in self.kinds)
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any] | None:
+        try:
+            return TypeAdapter(bool if self.kinds == [bool] else self.annotation)
+        except PydanticUserError:
+            return None
+
+    def refuse_collection(self, node: Node) -> None:
+        """Call this with a list or a mapping, which a number or a word cannot be."""
+        if all(
+            kind in (int, float, str, bool) or get_origin(kind) is Literal for kind in self.kinds
+        ):
+            raise node.error(f"{self.name}: expected one value, a list, or {{from, to, step}}")
+
+    def checked(self, node: Node) -> Any:
+        """A scalar in the annotated type. Unannotated, 2.0 is 2 unless the default is a float."""
+        value = canonical(node.as_text().value if self.kinds == [str] else node.value)
+        if not (value is None or isinstance(value, str | int | float)):
+            raise node.error(f"{self.name}: a study cannot hold a {type(value).__name__}")
+        if value != value or (isinstance(value, bool) and self.kinds in ([int], [float])):
+            raise node.error(f"{self.name}: should be a number, but is {value}")
+        is_untyped = self.kinds == [Any] and not isinstance(self.default, str)
+        if is_untyped and (node.text or "").lower() in ("yes", "no", "on", "off"):
+            raise node.error(
+                f"{self.name}: '{value}' may be a truth value or a word; "
+                "write true or false, or put the word in quotes"
+            )
+        if self.kinds == [int]:
+            node.refuse_dotted_thousands()
+        if type(value) is int and self.kinds == [Any] and isinstance(self.default, float):
+            return float(value)
+        if self._adapter is None or (value is None and self.default is None):
+            return value
+        try:
+            converted = self._adapter.validate_python(self._spelled(value))
+        except ValidationError as error:
+            raise node.error(explain(self.name, error)) from None
+        return converted if isinstance(converted, str | int | float) else value
+
+    def _spelled(self, value: Any) -> Any:
+        choices = [c for kind in self.kinds if get_origin(kind) is Literal for c in get_args(kind)]
+        if value in choices:
+            return value
+        return next((choice for choice in choices if choice == str(value).lower()), value)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The parameters after the leading ones, which the framework passes by position."""
+
+    parameters: dict[str, Parameter]
+    open_ended: bool
+
+    @classmethod
+    def of(cls, function: Function, leading: tuple[str, ...] = ()) -> "Signature":
+        found = list(inspect.signature(function).parameters.values())
+        positions = [p for p in found if p.kind in _BY_POSITION][: len(leading)]
+        takes_any = any(p.kind is p.VAR_POSITIONAL for p in found)
+        too_few = len(positions) < len(leading) and not takes_any
+        swapped = any(
+            p.name in leading and p.name != name
+            for p, name in zip(positions, leading, strict=False)
+        )
+        if too_few or swapped:
+            has = ", ".join(p.name for p in found)
+            raise ValueError(f"must start with the parameters ({', '.join(leading)}), not ({has})")
+        parameters = {
+            p.name: Parameter(p.name, _annotation(p, function), p.default)
+            for p in found[len(positions) :]
+            if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        }
+        return cls(parameters, any(p.kind is p.VAR_KEYWORD for p in found))
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {name: p.default for name, p in self.parameters.items() if p.default is not REQUIRED}
+
+
+def _annotation(parameter: inspect.Parameter, function: Function) -> Any:
+    if parameter.annotation is parameter.empty:
+        return Any
+    holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    try:
+        return typing.get_type_hints(holder, vars(typing) | vars(abc) | scope, None, True)["it"]
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        # A name imported for type checkers only, or a remark in place of a type.
+        return Any

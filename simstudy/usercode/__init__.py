@@ -1,0 +1,1 @@
+"""Finding, shipping and fingerprinting a user's code."""

@@ -1,0 +1,161 @@
+"""From a name, `file.py:function`, `module:function` or a function object to what it stands for."""
+
+import hashlib
+import re
+import sys
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+from typing import Any
+
+from simstudy.errors import describe, unknown
+from simstudy.experiment import Experiment, Function
+from simstudy.model import limits
+from simstudy.model.values import GivenFile, digest
+from simstudy.usercode.importer import UserCode
+from simstudy.usercode.imports import Collector
+from simstudy.usercode.objects import Snapshot
+
+_FILE_REFERENCE = re.compile(r"(.+\.py|.+\.pickle):(\w+)", re.DOTALL)
+_MODULE_REFERENCE = re.compile(r"([^\W\d]\w*(?:\.\w+)*):(\w+)")
+
+
+def names_code(value: Any) -> bool:
+    """Whether a value can only be meant as a function."""
+    return callable(value) or (isinstance(value, str) and bool(re.search(r"\.(py|pickle):", value)))
+
+
+@dataclass(frozen=True)
+class NamedFunction:
+    thing: Any
+    name: str
+    target: str
+    fingerprint: str
+    spelling: str
+    """How a study names it from beside the copies of its code."""
+
+
+class Finder:
+    """Finds functions and files for one study, and gathers the user's into `code`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.code = UserCode()
+        self._collector = Collector(self.code, folder)
+        self._found: dict[Any, tuple[Any, NamedFunction]] = {}
+        self._given: dict[Path, str] = {}
+
+    def find(self, wanted: object, role: str, catalog: Mapping[str, Function]) -> NamedFunction:
+        key = (role, wanted if isinstance(wanted, str) else id(wanted))
+        if key not in self._found:
+            self._found[key] = wanted, self._find(wanted, role, catalog)
+        return self._found[key][1]
+
+    def _find(self, wanted: Any, role: str, catalog: Mapping[str, Function]) -> NamedFunction:
+        if callable(wanted) or isinstance(wanted, Experiment):
+            name = getattr(wanted, "__name__", "")
+            if name not in catalog or catalog[name] is not wanted:
+                return self._from_object(wanted)
+            wanted = name
+        if not isinstance(wanted, str):
+            raise ValueError(
+                f"a {role} is a function, a name or {{name: ..., parameter: ...}}, "
+                f"not {type(wanted).__name__}"
+            )
+        if match := _FILE_REFERENCE.fullmatch(wanted):
+            reader = self._from_file if match[1].endswith(".py") else self._from_pickle
+            return reader(self.folder / Path(match[1].replace("\\", "/")).expanduser(), match[2])
+        if match := _MODULE_REFERENCE.fullmatch(wanted):
+            return self._from_module(match[1], match[2])
+        name = wanted if wanted in catalog else wanted.lower()
+        if name not in catalog:
+            advice = "; name a function of your own as file.py:function" if "." in wanted else ""
+            raise ValueError(unknown(role, wanted, catalog) + advice)
+        # A function in a user's own catalog is covered by the fingerprint of their experiment.
+        revision = getattr(catalog[name], "simstudy_revision", 0)
+        return NamedFunction(catalog[name], name, f"{role}/{name}", str(revision), name)
+
+    def _from_file(self, path: Path, attribute: str) -> NamedFunction:
+        if not path.is_file():
+            beside = (file.name for file in path.parent.glob("*.py"))
+            raise ValueError(f"{unknown('file', path.name, beside)} (looked in {path.parent})")
+        module = self._collector.add_file(path)
+        name, target = f"{path.name}:{attribute}", f"{module}:{attribute}"
+        return NamedFunction(
+            self._load(target), name, target, self._collector.fingerprint({module}), name
+        )
+
+    def _from_module(self, module: str, attribute: str) -> NamedFunction:
+        target = f"{module}:{attribute}"
+        local = self._collector.add_module(module)
+        thing = self._load(target)
+        if local:
+            return NamedFunction(thing, target, target, self._collector.fingerprint(local), target)
+        installed = packages_distributions().get(module.partition(".")[0], [])
+        file = getattr(sys.modules[module], "__file__", None)
+        text = hashlib.sha256(Path(file).read_bytes()).hexdigest() if file else None
+        return NamedFunction(
+            thing, target, target, digest([text, *map(version, installed)]), target
+        )
+
+    def _from_object(self, thing: Any) -> NamedFunction:
+        named = thing.generate if isinstance(thing, Experiment) else thing
+        name = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
+        try:
+            snapshot = Snapshot(thing, self._collector)
+            target = f"{name}-{snapshot.fingerprint}.pickle"
+            self.code.files[target] = snapshot.pickled()
+        except Exception as error:
+            raise ValueError(f"{name} cannot be sent to workers: {describe(error)}") from error
+        return NamedFunction(thing, name, target, snapshot.fingerprint, f"{target}:{name}")
+
+    def _from_pickle(self, path: Path, name: str) -> NamedFunction:
+        """A function object as a result folder keeps it."""
+        self.code.files[path.name] = limits.read_bytes(path, limits.GIVEN_BYTES)
+        thing = self._load(path.name)
+        # Walking it gathers the local modules that it imports when called.
+        Snapshot(thing, self._collector)
+        return NamedFunction(
+            thing, name, path.name, path.stem.partition("-")[2], f"{path.name}:{name}"
+        )
+
+    def _load(self, target: str) -> Any:
+        module, _, attribute = target.partition(":")
+        with self.code.active():
+            try:
+                return self.code.find(target)
+            except (Exception, SystemExit) as error:
+                if isinstance(error, AttributeError) and module in sys.modules:
+                    functions = (k for k, v in vars(sys.modules[module]).items() if callable(v))
+                    raise ValueError(
+                        unknown(f"function of {module}", attribute, functions)
+                    ) from None
+                raise ValueError(f"importing {module} failed: {self._where(error)}") from error
+
+    def _where(self, error: BaseException) -> str:
+        ours = {str(source.path) for source in self.code.modules.values()}
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in ours]
+        place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        return describe(error) + place
+
+    def given_file(self, text: str, *, required: bool) -> GivenFile | None:
+        """The file that a parameter names, if it names one."""
+        try:
+            path = self.folder / Path(text).expanduser()
+            is_file = bool(path.suffix) and path.is_file()
+        except (OSError, RuntimeError):
+            path, is_file = self.folder / text, False
+        if not (required or is_file):
+            return None
+        if path not in self._given:
+            content = limits.read_bytes(path, limits.GIVEN_BYTES)
+            if self.code.files.setdefault(path.name, content) != content:
+                raise ValueError(f"two different files are called {path.name}; rename one")
+            if sum(map(len, self.code.files.values())) > limits.GIVEN_BYTES:
+                raise ValueError(
+                    f"the study's files pass the limit of {limits.GIVEN_BYTES >> 20} MiB"
+                )
+            self._given[path] = hashlib.sha256(content).hexdigest()[:32]
+        return GivenFile(path.name, self._given[path], as_path=required)

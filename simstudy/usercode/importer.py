@@ -1,0 +1,142 @@
+"""A study's own code and files as they were when it was loaded, usable in any process."""
+
+import importlib
+import io
+import linecache
+import pickle
+import random
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
+from importlib.util import decode_source
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from simstudy.usercode.generators import GENERATORS, global_generators_kept, reseed, seed_globals
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    """Where it was read. Tracebacks and `__file__` show this; nothing is read from it again."""
+    content: bytes
+
+    @property
+    def is_package(self) -> bool:
+        return self.path.name == "__init__.py"
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # Result folders of format 1 hold pickles that name the module by this path.
+        if module == "simstudy.study.generators":
+            module = "simstudy.usercode.generators"
+        return super().find_class(module, name)
+
+
+@dataclass
+class UserCode:
+    """An importer for the study's modules. They are visible only while it is `active`.
+
+    So two studies can share a worker or a notebook though both have a `helper.py`.
+    """
+
+    modules: dict[str, Source] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    """Files given as parameters, and pickled function objects, by name."""
+
+    def __post_init__(self) -> None:
+        self._imported: dict[str, ModuleType] = {}
+        self._unpickled: dict[str, Any] = {}
+        self._generators: dict[str, Any] = {}
+        self._seed = ""
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserCode, (self.modules, self.files)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        hidden = self._take_modules()
+        sys.modules.update(self._imported)
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+            self._imported = self._take_modules()
+            sys.modules.update(hidden)
+
+    def _take_modules(self) -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in self.modules if name in sys.modules}
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self.modules:
+            return None
+        source = self.modules[name]
+        spec = ModuleSpec(name, self, origin=str(source.path))  # type: ignore[arg-type]
+        spec.has_location = True
+        if source.is_package:
+            spec.submodule_search_locations = [str(source.path.parent)]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        source = self.modules[module.__name__]
+        lines = decode_source(source.content).splitlines(keepends=True)
+        linecache.cache[str(source.path)] = (len(source.content), None, lines, str(source.path))
+        # What a module draws as it is imported must be the same on every worker.
+        with global_generators_kept():
+            seed_globals(module.__name__)
+            exec(compile(source.content, source.path, "exec", dont_inherit=True), vars(module))
+        known = {id(generator) for generator in self._generators.values()}
+        for name, value in vars(module).items():
+            if isinstance(value, GENERATORS) and id(value) not in known:
+                self._adopt(f"{module.__name__}.{name}", value)
+
+    def _adopt(self, name: str, generator: Any) -> None:
+        if not isinstance(generator, random.SystemRandom):
+            self._generators[name] = generator
+            reseed(generator, self._seed + name)
+
+    def seed(self, seed: str) -> None:
+        """Seed each generator that user code may draw from in place of the `rng` it is given."""
+        self._seed = seed
+        seed_globals(seed)
+        for name, generator in self._generators.items():
+            reseed(generator, seed + name)
+
+    def find(self, target: str) -> Any:
+        """The object at `module:attribute`, or in the file `name.pickle`."""
+        if target in self.files:
+            if target not in self._unpickled:
+                self._unpickled[target], generators = _Unpickler(
+                    io.BytesIO(self.files[target])
+                ).load()
+                for index, generator in enumerate(generators):
+                    self._adopt(f"{target.partition('-')[0]}.{index}", generator)
+            return self._unpickled[target]
+        module, _, attribute = target.partition(":")
+        return getattr(importlib.import_module(module), attribute)
+
+    def path_of(self, name: str) -> Path:
+        """A private copy of a given file, which goes away with this object."""
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="simstudy-")
+        path = Path(self._folder.name, name)
+        if not path.exists():
+            path.write_bytes(self.files[name])
+        return path
+
+    def copies(self) -> dict[str, bytes]:
+        """Everything by relative path, laid out so that it imports from one folder."""
+        laid_out = dict(self.files)
+        for name, source in self.modules.items():
+            folders = name.split(".") if source.is_package else name.split(".")[:-1]
+            laid_out["/".join([*folders, source.path.name])] = source.content
+        return laid_out

@@ -1,0 +1,140 @@
+"""Finding the local modules that a user's file imports, and fingerprinting them."""
+
+import ast
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+
+from simstudy.model import limits
+from simstudy.model.values import digest
+from simstudy.usercode.importer import Source, UserCode
+
+_RESERVED = {*sys.stdlib_module_names, "simstudy", "__main__"}
+
+
+@cache
+def is_local(path: str | None) -> bool:
+    """Whether a module's file is the user's own, as opposed to installed."""
+    if not path or not Path(path).exists():
+        return False
+    installed = [
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        str(Path(__file__).parents[1]),
+    ]
+    real = Path(path).resolve()
+    inside = any(real.is_relative_to(Path(folder).resolve()) for folder in installed)
+    return not inside and not {"site-packages", "dist-packages"} & set(real.parts)
+
+
+class Collector:
+    """Adds modules to a `UserCode`, with every local module that they import."""
+
+    def __init__(self, code: UserCode, folder: Path) -> None:
+        self.code = code
+        self.folder = folder
+        self._trees: dict[str, str] = {}
+        self._imports: dict[str, set[str]] = {}
+
+    def add_file(self, path: Path) -> str:
+        """Add a file that a study names. Returns its module's name."""
+        name = path.stem.replace(".", "_")
+        # A user's signal.py or random.py must not displace the standard library's.
+        name += "_" * (name in _RESERVED)
+        self._add(name, path, [path.parent, self.folder])
+        return name
+
+    def add_module(self, name: str, folders: list[Path] | None = None) -> set[str]:
+        """Add `a`, `a.b` and `a.b.c`, as far as they exist and are local. Returns those."""
+        folders = folders or [self.folder]
+        pieces = name.split(".")
+        path = None if pieces[0] in _RESERVED else _top_level(pieces[0], folders)
+        added: set[str] = set()
+        for depth in range(1, len(pieces) + 1):
+            if depth > 1:
+                is_package = path is not None and path.name == "__init__.py"
+                path = _inside(pieces[depth - 1], [path.parent]) if path and is_package else None
+            if path is None:
+                break
+            self._add(".".join(pieces[:depth]), path, folders)
+            added.add(".".join(pieces[:depth]))
+        return added
+
+    def fingerprint(self, names: set[str]) -> str:
+        reached, pending = set(), set(names)
+        while pending:
+            reached |= pending
+            pending = set().union(*(self._imports[name] for name in pending)) - reached
+        return digest({name: self._trees[name] for name in reached})
+
+    def _add(self, name: str, path: Path, folders: list[Path]) -> None:
+        if known := self.code.modules.get(name):
+            if known.path.resolve() != path.resolve():
+                raise ValueError(
+                    f"{known.path} and {path} are both the module '{name}'; rename one"
+                )
+            return
+        is_bare_folder = path.name == "__init__.py" and not path.exists()
+        content = b"" if is_bare_folder else limits.read_bytes(path, limits.GIVEN_BYTES)
+        source = self.code.modules[name] = Source(path.absolute(), content)
+        try:
+            tree = ast.parse(content)
+        except SyntaxError as error:
+            raise ValueError(f"{path}, line {error.lineno}: {error.msg}") from None
+        self._trees[name] = _without_remarks(tree)
+        package = name if source.is_package else name.rpartition(".")[0]
+        self._imports[name] = set().union(
+            *(self.add_module(imported, folders) for imported in _imported(tree, package))
+        )
+
+
+def _file_of(spec: ModuleSpec | None) -> Path | None:
+    if spec is None:
+        return None
+    if spec.origin is None and spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations)), "__init__.py")
+    return Path(spec.origin) if spec.origin and spec.origin.endswith(".py") else None
+
+
+def _inside(name: str, folders: list[Path]) -> Path | None:
+    PathFinder.invalidate_caches()
+    return _file_of(PathFinder.find_spec(name, [str(folder.absolute()) for folder in folders]))
+
+
+def _top_level(name: str, folders: list[Path]) -> Path | None:
+    beside = _inside(name, folders)
+    if beside and beside.exists():
+        return beside
+    with suppress(ValueError):  # Raised for a module that was made by hand.
+        # As in Python, a folder with no __init__.py gives way to an installed package.
+        if spec := find_spec(name):
+            path = _file_of(spec)
+            if path and not path.exists():
+                return beside or (path if is_local(str(path.parent)) else None)
+            return path if path and is_local(str(path)) else None
+    return beside
+
+
+def _imported(tree: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def _without_remarks(tree: ast.Module) -> str:
+    """The code with no comments, docstrings or layout; `ast.dump` differs between Pythons."""
+    for node in ast.walk(tree):
+        holders = ast.Module | ast.FunctionDef | ast.ClassDef
+        if isinstance(node, holders) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return ast.unparse(tree)
