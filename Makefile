@@ -7,6 +7,7 @@ quick: .venv/.base
 	$(BIN)/simstudy run quick
 
 test: .venv/.test
+	$(BIN)/python -m compileall -q simstudy
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/.test

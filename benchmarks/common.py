@@ -1,5 +1,6 @@
 """What the benchmarks share: the published scenarios, a scikit-learn loop, and timed runs."""
 
+import ctypes
 import itertools
 import json
 import subprocess
@@ -18,6 +19,7 @@ from threadpoolctl import threadpool_info
 
 import simstudy.ica  # noqa: F401  Loads every BLAS, so that all are limited and listed.
 from simstudy.engine.replication import replicator
+from simstudy.engine.runner.process import ENVIRONMENT
 
 DRAWS = {
     "t(df=2)": lambda rng, size: rng.standard_t(2, size),
@@ -43,6 +45,14 @@ def print_machine():
         if b["user_api"] == "blas"
     }
     print(f"{get_host_cpu_name()}; {', '.join(blas)}; scikit-learn {sklearn.__version__}")
+
+
+def keep_freed_memory():
+    """Give this process a runner's malloc settings, so that no loop here is at a disadvantage."""
+    trim_threshold, mmap_threshold = -1, -3
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(trim_threshold, int(ENVIRONMENT["MALLOC_TRIM_THRESHOLD_"]))
+    mallopt(mmap_threshold, int(ENVIRONMENT["MALLOC_MMAP_THRESHOLD_"]))
 
 
 def mixed(rng, source, n, k):
@@ -95,20 +105,24 @@ def is_worker(process):
     return "--multiprocessing-fork" in process.cmdline()
 
 
-def watched_run(study, out, *options):
-    """The wall seconds, and the peak bytes of the driver and of a worker, as Linux counts them."""
-    started, peaks = time.perf_counter(), {False: 0, True: 0}
+def peak_bytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def watched_run(study, out, *options, cwd=None):
+    """The wall seconds, and the peak bytes of the driver and of a worker with its children."""
+    started, driver_peak, worker_peak = time.perf_counter(), 0, 0
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    driver = psutil.Popen(command("run", study, "--out", out, *options), **quiet)
+    driver = psutil.Popen(command("run", study, "--out", out, *options), cwd=cwd, **quiet)
     while driver.poll() is None:
         with suppress(psutil.Error, OSError, IndexError):
-            for process in [driver, *filter(is_worker, driver.children())]:
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
-                peaks[process != driver] = max(peaks[process != driver], peak)
-        time.sleep(0.25)
+            driver_peak = peak_bytes(driver)
+            for worker in filter(is_worker, driver.children()):
+                worker_peak = max(worker_peak, sum(map(peak_bytes, [worker, *worker.children()])))
+        time.sleep(0.5)
     assert driver.returncode == 0
-    return time.perf_counter() - started, peaks[False], peaks[True]
+    return time.perf_counter() - started, driver_peak, worker_peak
 
 
 def compute_seconds(out):

@@ -1,14 +1,13 @@
 """How time grows at ten times n, and how near FastICA's inner loop is to the memory's speed."""
 
 import numpy as np
-from common import our_scenario, print_machine, seconds
+from common import keep_freed_memory, our_scenario, print_machine, seconds
 from threadpoolctl import threadpool_limits
 
 from simstudy.api.opening import open_study
 from simstudy.ica import whiten
 from simstudy.ica.methods import deflation
 from simstudy.ica.methods.contrasts import CUBE
-from simstudy.patches import keep_freed_memory
 
 PASSES = 200
 

@@ -11,6 +11,7 @@ import numpy as np
 from common import (
     GRID,
     SCENARIOS,
+    keep_freed_memory,
     our_scenario,
     print_machine,
     seconds,
@@ -21,7 +22,6 @@ from common import (
 from threadpoolctl import threadpool_limits
 
 from simstudy.api.opening import open_study
-from simstudy.patches import keep_freed_memory
 
 ROUNDS = 5
 SHORT, LONG = 2, 52

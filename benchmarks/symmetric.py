@@ -4,12 +4,11 @@ import warnings
 from collections import Counter
 
 import numpy as np
-from common import SCENARIOS, mixed, print_machine, seconds
+from common import SCENARIOS, keep_freed_memory, mixed, print_machine, seconds
 from sklearn.decomposition import FastICA
 from threadpoolctl import threadpool_limits
 
 from simstudy.ica import fastica
-from simstudy.patches import keep_freed_memory
 
 ROUNDS = 10
 

@@ -32,7 +32,7 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> str:
     return f"{problem}; choose from {', '.join(names[:16])}{', ...' if len(names) > 16 else ''}"
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException | str) -> str:
     text = f"{type(error).__name__}: {error}"[:2000]
     return text.encode(errors="backslashreplace").decode()
 

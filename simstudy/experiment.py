@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -109,6 +109,8 @@ class BoundFunction:
         self._function, self._params = function, params
         mutable = (key for key, v in params.items() if isinstance(v, list | dict | np.ndarray))
         self._mutable = [] if is_builtin else list(mutable)
+        self.quickly: Function = self if self._mutable else partial(function, **params)
+        """This does the same as calling the object, with less in between."""
 
     def __call__(self, *arguments: Any) -> Any:
         # A function that alters its list must not alter the next replication's.

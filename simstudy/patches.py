@@ -1,26 +1,20 @@
 """Every change that we make to a whole process. Importing this changes nothing."""
 
-import ctypes
+import copyreg
+import io
 import os
-import platform
+import random
 import signal
-import ssl
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing import resource_tracker
-from types import ModuleType
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import wraps
+from types import FunctionType, ModuleType
+from typing import Any
 
-from tornado.iostream import IOStream, SSLIOStream
-
-_TLS_CONTEXT = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
-def _close_and_clear_errors(stream: SSLIOStream) -> None:
-    IOStream.close_fd(stream)
-    # Python has no call that only clears OpenSSL's error queue, but this failure does so.
-    with suppress(ssl.SSLError):
-        _TLS_CONTEXT.set_ciphers("no such cipher")
+STOP_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
 
 
 def dask_setup(_: object = None) -> None:
@@ -29,12 +23,26 @@ def dask_setup(_: object = None) -> None:
     With a recent OpenSSL, CPython leaves a broken pipe in the thread's error queue, and every other
     connection of the event loop then fails with it: https://github.com/python/cpython/issues/148594
     """
-    SSLIOStream.close_fd = _close_and_clear_errors  # type: ignore[method-assign,assignment]
+    import ssl
+
+    from tornado.iostream import IOStream, SSLIOStream
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+    def close_and_clear_errors(stream: SSLIOStream) -> None:
+        IOStream.close_fd(stream)
+        # Python has no call that only clears OpenSSL's error queue, but this failure does so.
+        with suppress(ssl.SSLError):
+            context.set_ciphers("no such cipher")
+
+    SSLIOStream.close_fd = close_and_clear_errors  # type: ignore[method-assign,assignment]
 
 
 @contextmanager
 def tls_repaired() -> Iterator[None]:
     """Apply `dask_setup` to the driver, for as long as it runs a scheduler."""
+    from tornado.iostream import SSLIOStream
+
     original = SSLIOStream.close_fd
     dask_setup()
     try:
@@ -60,23 +68,103 @@ def spawning_cleanly() -> Iterator[None]:
 
 
 @contextmanager
-def ctrl_c_blocked() -> Iterator[None]:
-    """Workers started in here inherit the block, so that Ctrl-C reaches the driver alone."""
+def stop_signals_blocked() -> Iterator[None]:
+    """Workers started in here inherit the block, so they live to hand in what has finished."""
     if sys.platform == "win32":
         yield
         return
-    resource_tracker.ensure_running()  # Starting it lifts the block.
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    from multiprocessing import resource_tracker
+
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
+        resource_tracker.ensure_running()  # Starting it lifts a part of the block.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each large array back to the kernel, only to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 128 * 2**20)
-        mallopt(mmap_threshold, 32 * 2**20)
+class _HeedlessFile(io.FileIO):
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except OSError:
+            return len(content)
+
+
+def outlive_closed_output() -> None:
+    """Let a command go on, and exit as it should, once its terminal or pipe has been closed."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream and stream is getattr(sys, f"__{name}__"):
+            file = io.BufferedWriter(_HeedlessFile(stream.fileno(), "w", closefd=False))
+            text = io.TextIOWrapper(file, stream.encoding, "backslashreplace", line_buffering=True)
+            setattr(sys, name, text)
+
+
+# The patches below are for a runner, which is ours alone, so nothing undoes them.
+
+
+def watch_generator_reads(notice: Callable[[], None]) -> None:
+    """Call `notice` when a global generator's state is copied or swapped, unseen in it."""
+
+    import numpy as np
+
+    def watched(read: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(read)
+        def watching(*arguments: Any, **options: Any) -> Any:
+            notice()
+            return read(*arguments, **options)
+
+        return watching
+
+    readers = (np.random, "get_state"), (np.random, "set_bit_generator"), (random, "getstate")
+    for module, name in readers:
+        setattr(module, name, watched(getattr(module, name)))
+    copyreg.pickle(np.random.RandomState, watched(np.random.RandomState.__reduce__))
+    if sys.platform != "win32":
+        os.register_at_fork(before=notice)
+
+
+def watch_loading(loading: Callable[[], AbstractContextManager[None]]) -> None:
+    """Run each import, and each of Numba's compilations, inside `loading()`."""
+
+    def wrap(owner: Any, name: str) -> None:
+        original = getattr(owner, name)
+
+        def watching(*arguments: Any, **options: Any) -> Any:
+            with loading():
+                return original(*arguments, **options)
+
+        setattr(owner, name, watching)
+
+    def find_and_load(name: str, *arguments: Any) -> Any:
+        is_new = name not in sys.modules
+        with loading():
+            module = original(name, *arguments)
+        if is_new and name == "numba.core.dispatcher":
+            wrap(module.Dispatcher, "compile")
+        return module
+
+    # Python has no public hook for the end of an import.
+    machinery: Any = sys.modules["importlib._bootstrap"]
+    original, machinery._find_and_load = machinery._find_and_load, find_and_load
+
+
+def send_functions_by_value() -> None:
+    """Let `multiprocessing` send a function from a script or notebook, which has no module here."""
+    from multiprocessing.reduction import ForkingPickler
+
+    def reduce(_: object, thing: object) -> Any:
+        if not isinstance(thing, FunctionType | type):
+            return NotImplemented
+        found: object = sys.modules.get(thing.__module__)
+        for name in thing.__qualname__.split("."):
+            found = getattr(found, name, None)
+        if found is thing or thing.__module__ == "builtins":
+            return NotImplemented
+        import cloudpickle
+
+        return cloudpickle.loads, (cloudpickle.dumps(thing),)
+
+    ForkingPickler.reducer_override = reduce  # type: ignore[method-assign]

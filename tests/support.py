@@ -22,6 +22,9 @@ DATA = ROOT / "tests" / "data"
 GIT_USER = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
 SIMSTUDY = [sys.executable, "-m", "simstudy"]
 
+# The README's tests leave Dask's start-up out, and CI runs both.
+BACK_ENDS = [0, pytest.param(2, marks=pytest.mark.slow)]
+
 # A cheap experiment, which can be told through the environment to take time.
 TOY = """
 import os, time
@@ -125,6 +128,16 @@ def workers_of(process):
         with suppress(psutil.Error):
             found += [child] * ("--multiprocessing-fork" in child.cmdline())
     return found
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def said(text):
+    return text in Path("log.txt").read_text()
 
 
 def unavailable(reason):

@@ -120,3 +120,9 @@ def test_progress_in_a_log_is_a_plain_line_weighted_by_cost(monkeypatch, capsys)
     monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
     progress.Meter(quiet=False).update(rows_done=90, rows_left=10, seconds_done=1, seconds_left=3)
     assert capsys.readouterr().err == "25% done: 90 of 100 rows, about 3 s left\n"
+
+
+def test_progress_never_runs_ahead_of_the_rows(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    progress.Meter(quiet=False).update(rows_done=3, rows_left=4677, seconds_done=19, seconds_left=1)
+    assert capsys.readouterr().err.startswith("0% done: 3 of 4,680 rows")

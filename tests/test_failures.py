@@ -102,7 +102,7 @@ def test_an_unconverged_fit_counts_in_the_mean_and_beside_it():
     assert results.complete
 
 
-def test_a_replication_that_kills_its_worker_is_isolated(monkeypatch):
+def test_a_replication_that_kills_its_process_costs_no_other_row(monkeypatch):
     study = toy(grid={"n": 3}, methods=["faulty.py:deadly", "faulty.py:first"], replications=40)
     monkeypatch.setenv("DEADLY", "nan")
     undisturbed = run(study, "undisturbed")
@@ -110,7 +110,7 @@ def test_a_replication_that_kills_its_worker_is_isolated(monkeypatch):
     results = run(study, workers=2)
     (failed,) = results.replications.query("status == 'failed'").itertuples()
     assert (failed.method, failed.replication) == ("deadly", 35)
-    assert "its worker died" in failed.message
+    assert failed.message == "deadly: the fit ended its process with exit status 1"
     assert bits(results).drop(failed.id).equals(bits(undisturbed).drop(failed.id))
 
 

@@ -2,16 +2,20 @@
 
 import json
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
-from distributed import Client
-from support import SIMSTUDY, assert_same_rows, cli, ica, run, started, toy, wait_for, write
+from distributed import Client, LocalCluster
+from support import SIMSTUDY, assert_same_rows, cli, ica, run, said, started, toy, wait_for, write
 from threadpoolctl import threadpool_info
 
 import simstudy
+
+pytestmark = pytest.mark.slow
 
 DASK = [sys.executable, "-m", "dask"]
 LOOPBACK = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
@@ -32,10 +36,6 @@ def worker(scheduler, name, *options, **environment):
     command = [*DASK, "worker", *LOOPBACK, f"--scheduler-file={scheduler}", "--nthreads=3"]
     with started([*command, "--no-nanny", *options], f"{name}.log", name, **environment) as process:
         yield process
-
-
-def said(text):
-    return text in Path("log.txt").read_text()
 
 
 def process_state(client):
@@ -69,6 +69,7 @@ def test_threaded_workers_that_cannot_see_the_study_give_the_same_rows(scheduler
         assert_same_rows(run(study, "by-client", client=client), expected)
         assert_same_rows(run(study, "by-file", scheduler=scheduler), expected)
         assert process_state(client) == before
+        assert not any(client.run(lambda: len(psutil.Process().children())).values())
         wait_for(
             lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
         )
@@ -93,6 +94,65 @@ def test_workers_may_join_and_leave_and_one_with_other_versions_is_refused(sched
             with worker(scheduler, "last"):
                 assert driver.wait(200) == 0
     assert_same_rows(simstudy.load("out"), run(study, "here"))
+
+
+def test_a_worker_without_simstudy_is_refused_and_unharmed(scheduler):
+    hidden = ["--preload", "import sys; sys.modules['simstudy'] = None"]
+    with (
+        worker(scheduler, "bare", *hidden) as bare,
+        Client(scheduler_file=scheduler, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(1)
+        with pytest.raises(simstudy.InputError, match="cannot load simstudy"):
+            run(toy(), client=client)
+        with worker(scheduler, "sound"):
+            client.wait_for_workers(2)
+            assert run(toy(replications=500), client=client).complete
+        assert bare.poll() is None
+
+
+MEETING = """
+import os, pathlib, time
+
+def meet(data, rng):
+    pathlib.Path(f"began-{os.getppid()}").touch()
+    while len(list(pathlib.Path().glob("began-*"))) < 2:
+        time.sleep(0.1)
+    return {"worker": os.getppid()}
+"""
+
+
+def test_a_late_worker_gets_one_of_two_long_replications(scheduler):
+    write("m.py", MEETING)
+    study = write("study.yaml", json.dumps(toy(methods="m.py:meet", grid={"n": 3}, replications=2)))
+    command = [*SIMSTUDY, "run", study, "--out=out", "--no-figures", "--scheduler", scheduler]
+    with worker(scheduler, "early", "--nthreads=1") as early, started(command) as driver:
+        wait_for(lambda: list(Path().glob("began-*")))
+        time.sleep(6)  # By now the second replication waits at the early worker.
+        with worker(scheduler, "late", "--nthreads=1") as late:
+            assert driver.wait(45) == 0
+    assert set(simstudy.load("out").replications["worker"]) == {early.pid, late.pid}
+
+
+def test_a_killed_driver_leaves_no_fit_running_on_the_cluster(scheduler):
+    write("m.py", MEETING)
+    study = write("study.yaml", json.dumps(toy(methods="m.py:meet")))
+    with worker(scheduler, "only", "--nthreads=1") as only:
+        with started([*SIMSTUDY, "run", study, "--scheduler", scheduler]):
+            wait_for(lambda: list(Path().glob("began-*")))
+        wait_for(lambda: not psutil.Process(only.pid).children(), 30)
+
+
+def test_an_adaptive_cluster_grows_from_no_workers(monkeypatch):
+    monkeypatch.setenv("TOY_SECONDS", "0.02")
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=0, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        adaptive = cluster.adapt(minimum=0, maximum=2)
+        assert run(toy(replications=600), client=client).complete
+        assert {"status": "up", "n": 2} in [entry for _, entry in adaptive.log]
 
 
 def test_a_mistyped_scheduler_is_bad_input():

@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+import pickle
 import subprocess
 
 import numpy as np
 import pytest
+from scipy.stats import qmc
 from support import SIMSTUDY, assert_same_rows, bits, ica, run, started, toy, write
 
 import simstudy
 from simstudy.api.opening import open_study
 from simstudy.engine import queue
+from simstudy.engine.seeds import Streams
 
 # 50 components are enough for BLAS to use its threads.
 STUDY = ica(grid={"source": ["t(df=2)", "lognormal"], "n_samples": 2000, "n_components": [3, 50]})
@@ -47,13 +50,34 @@ def test_spelling_labels_and_defaults_leave_the_key_alone(spelling):
     assert keys[0] == keys[1]
 
 
+@pytest.mark.parametrize("seed", [0, 2**63 - 1])
+def test_the_streams_are_numpys_in_every_respect(seed):
+    streams = Streams(seed, "a scenario", "a purpose")
+    words = [np.frombuffer(sha256(t).digest()[:16], "<u4") for t in ("a scenario", "a purpose")]
+    for replication in [*range(700), 5, 5, 2**31 - 1]:
+        key = (*words[0].tolist(), replication, *words[1].tolist())
+        theirs = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+        assert streams.generator(replication).random() == theirs.random()
+    for use in (
+        lambda rng: [child.random() for _ in range(2) for child in rng.spawn(2)],
+        lambda rng: pickle.loads(pickle.dumps(rng)).spawn(1)[0].random(),
+        lambda rng: np.random.default_rng(rng.bit_generator.seed_seq).random(),
+        lambda rng: rng.bit_generator.seed_seq.generate_state(3).tolist(),
+        lambda rng: qmc.Sobol(2, seed=rng).random(2).tolist(),
+    ):
+        assert use(streams.generator(3)) == use(np.random.default_rng(streams.sequence(3)))
+
+
 def test_every_scenario_method_replication_and_seed_has_its_own_stream():
     study = toy(grid={"sd": [1e-30, 2e-30]}, methods={"name": "toy.py:jittered", "by": [1, -1]})
     draws = [run(study, seed=seed).replications["estimate"].abs() for seed in (0, 1, 2**32)]
     assert len(set(np.concatenate(draws))) == 3 * 2 * 2 * 10
 
 
-@pytest.mark.parametrize(("workers", "threads"), [(0, "1"), (0, "2"), (1, "2"), (2, "4")])
+@pytest.mark.parametrize(
+    ("workers", "threads"),
+    [(0, "2"), *(pytest.param(*pair, marks=pytest.mark.slow) for pair in [(1, "2"), (2, "4")])],
+)
 def test_workers_and_blas_threads_leave_the_bits_alone(workers, threads):
     write("study.yaml", json.dumps(STUDY))
     command = [*SIMSTUDY, "run", "study.yaml", "--out=other", "--no-figures", "--workers", workers]

@@ -53,6 +53,7 @@ def driver(slurm, extra=""):
     return started([*slurm.inside, *command], TOY_SECONDS="0.03", HOME=str(Path.cwd()))
 
 
+@pytest.mark.slow
 def test_a_study_survives_a_cancelled_job_and_leaves_none_behind(slurm):
     with driver(slurm) as process:
         wait_for(lambda: stored_rows("out"))
@@ -64,6 +65,7 @@ def test_a_study_survives_a_cancelled_job_and_leaves_none_behind(slurm):
     assert_same_rows(simstudy.load("out"), run("study.yaml", "here"))
 
 
+@pytest.mark.slow
 def test_the_defaults_are_safe_and_a_signal_ends_the_jobs(slurm):
     with driver(slurm, "job_script_prologue: export TOY_SECONDS=0.3\n") as process:
         wait_for(lambda: stored_rows("out"))

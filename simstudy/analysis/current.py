@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.model.outline import Outline, Recipe
-from simstudy.model.rows import DIAGNOSTIC, FAILED, VALUE
+from simstudy.model.rows import DIAGNOSTIC, FAILURES, VALUE
 
 CELL = ["scenario", "method"]
 ROW = [*CELL, "replication"]
@@ -90,7 +90,7 @@ def _with_messages(rows: pd.DataFrame, outline: Outline) -> pd.DataFrame:
         or "; ".join(e for k, e in json.loads(text).items() if e and (k in asked or not asked))
         for message, text in kinds
     )[kind_of]
-    faulty = (rows["status"] == FAILED).to_numpy() | np.asarray(errors != "")
+    faulty = rows["status"].isin(FAILURES).to_numpy() | np.asarray(errors != "")
     return rows.drop(columns=["message", "reason"]).assign(error=errors, faulty=faulty)
 
 

@@ -1,5 +1,6 @@
 """What a run has to compute, and what it can say about it beforehand."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,35 +9,35 @@ import pandas as pd
 from simstudy.analysis.current import CELL, ROW
 from simstudy.analysis.frames import Analysis
 from simstudy.analysis.stopping import given_up
-from simstudy.model.batch import Batch
-from simstudy.model.rows import FAILED
+from simstudy.model.batch import Cell, Span
+from simstudy.model.rows import FAILURES, TIMED_OUT
 
 
-def batches(analysis: Analysis, scenarios: Sequence[int], run: int) -> Iterator[Batch]:
-    """A faulty row is tried again, but only once in a run."""
+def would_time_out_again(analysis: Analysis) -> pd.Series:
+    rows, limit = analysis.rows, analysis.outline.timeout or math.inf
+    return (rows["status"] == TIMED_OUT) & (rows["seconds"] >= limit)
+
+
+def spans(analysis: Analysis, scenarios: Sequence[int], run: int) -> Iterator[Span]:
+    """Yield what is missing. A faulty row is tried again, but only once in a run."""
     rows = analysis.rows
-    settled = rows[~rows["faulty"] | (rows["run"] == run)]
+    settled = rows[~rows["faulty"] | (rows["run"] == run) | would_time_out_again(analysis)]
     dropped = set(given_up(settled))
     scenario_of, method_of, replication_of = (settled[name].to_numpy() for name in ROW)
     bounds = np.searchsorted(scenario_of, np.arange(len(analysis.wanted) + 1))
+    methods = tuple(range(len(analysis.methods)))
     for scenario in scenarios:
-        span = slice(bounds[scenario], bounds[scenario + 1])
-        lacking = np.ones((len(analysis.methods), analysis.wanted[scenario]), dtype=bool)
-        lacking[method_of[span], replication_of[span]] = False
-        lacking[[m for m in range(len(lacking)) if (scenario, m) in dropped]] = False
-        left = np.flatnonzero(lacking.any(axis=0))
-        while len(left):
-            pattern = lacking[:, left[0]]
-            alike = (lacking[:, left] == pattern[:, None]).all(axis=0)
-            yield Batch(scenario, tuple(np.flatnonzero(pattern).tolist()), left[alike])
-            left = left[~alike]
+        whole = Span(scenario, methods, np.arange(analysis.wanted[scenario]))
+        lacking, stored = whole.everything(), slice(bounds[scenario], bounds[scenario + 1])
+        lacking[method_of[stored], replication_of[stored]] = False
+        lacking[[method for method in methods if (scenario, method) in dropped]] = False
+        yield from whole.parts(lacking)
 
 
-def proven(analysis: Analysis) -> list[tuple[int, int]]:
-    """The scenarios and methods that have a fit which did not fail."""
+def longest_successes(analysis: Analysis) -> dict[Cell, float]:
+    """Return the seconds of the longest fit that did not fail, for each cell that has one."""
     rows = analysis.current.rows
-    cells = rows.loc[rows["status"] != FAILED, CELL].drop_duplicates()
-    return list(cells.itertuples(index=False, name=None))
+    return dict(rows[~rows["status"].isin(FAILURES)].groupby(CELL)["seconds"].max().items())
 
 
 def outlook(analysis: Analysis, scenarios: Sequence[int]) -> list[str]:
@@ -52,8 +53,11 @@ def outlook(analysis: Analysis, scenarios: Sequence[int]) -> list[str]:
     )
     reused = int((~rows["faulty"]).sum())
     asked = int(analysis.wanted[list(scenarios)].sum()) * len(analysis.methods)
-    lines = [f"Reusing {reused:,} of {asked:,} rows; {asked - reused:,} to compute."]
-    if retried := len(rows) - reused:
+    timed_out = int(would_time_out_again(analysis)[rows.index].sum())
+    lines = [f"Reusing {reused:,} of {asked:,} rows; {asked - reused - timed_out:,} to compute."]
+    if timed_out:
+        lines.append(f"Leaving {timed_out:,} that timed out; a longer `timeout` tries them again.")
+    if retried := len(rows) - reused - timed_out:
         lines.append(f"Retrying {retried:,} that failed before, on the same data.")
     counts = stale["reason"].value_counts()
     lines += [f"Redoing {count:,} because {reason}." for reason, count in counts.items() if count]

@@ -9,16 +9,16 @@ import pandas as pd
 
 from simstudy.analysis.current import CELL
 from simstudy.model.outline import Outline, StoredPrecision
-from simstudy.model.rows import FAILED, TRIAL, VALUE, is_given_up
+from simstudy.model.rows import FAILURES, TRIAL, VALUE
 from simstudy.numeric import Array
 
 
 def given_up(rows: pd.DataFrame) -> list[tuple[int, int]]:
     """The scenarios and methods that failed their whole trial, and have had no success."""
-    failed = rows["status"] == FAILED
+    failed = rows["status"].isin(FAILURES)
     tally = rows[CELL].assign(trial=failed & (rows["replication"] < TRIAL), success=~failed)
     sums = tally.groupby(CELL).sum()
-    return [cell for cell, trial, success in sums.itertuples() if is_given_up(trial, success)]
+    return list(sums.index[(sums["trial"] == TRIAL) & (sums["success"] == 0)])
 
 
 def wanted_replications(rows: pd.DataFrame, outline: Outline) -> tuple[Array, list[int]]:

@@ -15,7 +15,7 @@ LONGEST_SILENCE_SECONDS = 300.0
 
 
 class Meter:
-    """Shows the share done and the time left, both weighted by cost."""
+    """Shows the share done and the time left."""
 
     def __init__(self, *, quiet: bool) -> None:
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
@@ -37,7 +37,8 @@ class Meter:
             yield
         finally:
             if self._has_bar:
-                self._bar.stop()
+                with suppress(OSError):
+                    self._bar.stop()
 
     def update(
         self, rows_done: int, rows_left: int, seconds_done: float, seconds_left: float
@@ -45,11 +46,15 @@ class Meter:
         if not seconds_done:
             self._started = monotonic()  # Time in a queue says nothing of the speed.
             return
-        elapsed, share = monotonic() - self._started, seconds_done / (seconds_done + seconds_left)
+        elapsed = monotonic() - self._started
+        # The cost of what is left is an estimate, and may be far too low while few rows are timed.
+        share = min(
+            seconds_done / (seconds_done + seconds_left), rows_done / (rows_done + rows_left)
+        )
         left = duration(seconds_left * max(elapsed, 1) / seconds_done)
         text = f"{rows_done:,} of {rows_done + rows_left:,} rows, about {left} left"
         self._bar.update(self._task, completed=share, description=text)
         if elapsed > self._line_at and not (self._has_bar or self._quiet):
             self._line_at = elapsed + min(elapsed / 2 + FIRST_LINE_SECONDS, LONGEST_SILENCE_SECONDS)
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 print(f"{share:.0%} done: {text}", file=sys.stderr, flush=True)

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.analysis.current import ROW
 from simstudy.api.opening import analyse, open_study
 from simstudy.engine.replication import replicator
+from simstudy.engine.runner.process import HASH_SEED
+from simstudy.engine.runner.supervisor import Supervisor
 from simstudy.errors import InputError
+from simstudy.model.batch import Batch
 from simstudy.model.outline import Outline
-from simstudy.model.rows import VALUE
+from simstudy.model.rows import VALUE, Row
 from simstudy.report import terminal
 from simstudy.store.folder import STUDY_FILE, Folder
+from simstudy.studyfile.study import Study
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Replay:
         They keep their tracebacks, so `raise replay.errors[0]` starts a post-mortem.
     equals_stored : bool or None
         Whether the status and values have the stored row's bits, or None if no such row is stored.
+    notes : list of str
+        Where a fit crashed or timed out, or why this process gave another result than a runner.
     """
 
     description: str
@@ -48,10 +55,13 @@ class Replay:
     warnings: str
     errors: list[BaseException]
     equals_stored: bool | None
+    notes: list[str]
 
 
-def replay(folder: str | Path, row_id: str) -> Replay:
+def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     """Run one row's replication again in this process, where a debugger can follow it.
+
+    A stored row is first computed in a process of its own, as in a run, which gives the verdict.
 
     Parameters
     ----------
@@ -59,6 +69,8 @@ def replay(folder: str | Path, row_id: str) -> Replay:
         A result folder. Its copy of the study's code is run.
     row_id : str
         A value of the column `id` in `Results.replications`.
+    force : bool, default False
+        Whether to run it here even if it crashes or times out.
 
     Returns
     -------
@@ -78,32 +90,60 @@ def replay(folder: str | Path, row_id: str) -> Replay:
     opened.outline()  # Refuses a folder that is not ours before any code in it runs.
     study = open_study(opened.study / STUDY_FILE)
     scenario, method, replication = _locate(study.outline, row_id)
+    label = study.program.methods[method].label
+    description = f"{label} at {study.outline.name_of(scenario)}, replication {replication}"
+    rows = analyse(opened, study).current.rows
+    stored = rows[(rows[ROW] == [scenario, method, replication]).all(axis=1)].to_dict("records")
+
+    outcome, equal = None, None
+    notes: list[str] = []
+    if stored:
+        with Supervisor(study.program) as supervisor:
+            batch = Batch.of_one(scenario, (method,), replication)
+            report = supervisor.run_whole(batch, {scenario: study.scenarios[scenario]})
+        (made,) = report.rows
+        numbers = made.columns()
+        values = {key: float(numbers[VALUE + key][0]) for key in made.kind.values}
+        outcome = Row(
+            method, replication, made.kind.status, warnings=made.kind.warnings, values=values
+        )
+        then = {key: stored[0].get(VALUE + _label(study, key), np.nan) for key in values}
+        equal = _is_same(outcome, stored[0]["status"], then)
+        # Only a replication that came to its end is timed.
+        if not report.timings and not force:
+            notes = [report.output.strip(), "So it was not run in this process; `force` does that."]
+            return Replay(description, None, None, None, outcome.status, {}, "", [], equal, notes)
+
     with replicator(study.program, study.scenarios[scenario], [method]) as replicate:
         trace = replicate.run(replication)
-    (row,) = trace.rows
-    labels = {metric.key: metric.label for metric in study.program.metrics}
-    values = {labels.get(key, key): value for key, value in row.values.items()}
-
-    rows = analyse(opened, study).current.rows
-    is_it = (rows["scenario"] == scenario) & (rows["method"] == method)
-    equal = None
-    for stored in rows[is_it & (rows["replication"] == replication)].to_dict("records"):
-        then = [stored.get(VALUE + name, np.nan) for name in values]
-        equal = stored["status"] == row.status and np.array_equal(
-            then, [*values.values()], equal_nan=True
+    (here,) = trace.rows
+    if outcome and not _is_same(outcome, here.status, here.values):
+        notes.append(
+            "The status and values are a runner's. In this process they came out differently, "
+            f"as they may if the code loops over a set; start with PYTHONHASHSEED={HASH_SEED}."
         )
-    label = study.program.methods[method].label
+    outcome = outcome or here
     return Replay(
-        f"{label} at {study.outline.name_of(scenario)}, replication {replication}",
+        description,
         trace.sample.data if trace.sample else None,
         trace.sample.truth if trace.sample else None,
         trace.estimates.get(label),
-        row.status,
-        values,
-        row.warnings,
+        outcome.status,
+        {_label(study, key): value for key, value in outcome.values.items()},
+        outcome.warnings,
         trace.errors,
         equal,
+        notes,
     )
+
+
+def _label(study: Study, key: str) -> str:
+    return next((metric.label for metric in study.program.metrics if metric.key == key), key)
+
+
+def _is_same(row: Row, status: str, values: dict[str, float]) -> bool:
+    others = [values.get(key, np.nan) for key in row.values]
+    return row.status == status and np.array_equal([*row.values.values()], others, equal_nan=True)
 
 
 def _locate(outline: Outline, row_id: str) -> tuple[int, int, int]:

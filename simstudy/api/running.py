@@ -10,12 +10,14 @@ from typing import Any
 from simstudy import software
 from simstudy.analysis import missing
 from simstudy.analysis.frames import Analysis
+from simstudy.api.bulletin import Bulletin
 from simstudy.api.opening import StudySource, analyse, folder_for, open_study
 from simstudy.api.progress import Meter
 from simstudy.api.results import Results
 from simstudy.engine.backends.base import Backend, Run
 from simstudy.engine.backends.choice import choose
 from simstudy.engine.interrupts import Interrupts
+from simstudy.engine.pace import Pace
 from simstudy.engine.queue import Queue
 from simstudy.model.matching import select
 from simstudy.report import terminal
@@ -55,7 +57,8 @@ def run(
     out : str or Path, optional
         The result folder. By default it is results/<the study's name>.
     workers : int, optional
-        The number of local Dask workers; by default, one for each core. With 0 there is no Dask.
+        The number of local Dask workers. With 0, one process does all the work, with no Dask. By
+        default there is one for each core, unless the study takes only a few seconds.
         Give at most one of `workers`, `client`, `scheduler` and `cluster`.
     client : distributed.Client, optional
         The client of a running Dask cluster, which is left running.
@@ -151,42 +154,51 @@ def _fill(
     folder.save_study(study.outline, study.text, study.copies())
     folder.save_run(record)
     writer = Writer(folder.parts, study.outline, number)
-    queue = Queue(study.costs, writer.add)
-    tick = _now_and_then(partial(_show_and_store, queue, meter, writer))
+    bulletin = Bulletin(study.outline, folder.output_log, say)
+    queue = Queue(
+        study.costs,
+        writer.add,
+        bulletin,
+        puts_off=study.program.timeout is None,
+        has_rounds=not isinstance(study.outline.replications, int),
+    )
+    tick = _now_and_then(partial(_show_and_store, queue.pace, meter, writer))
+    served = Run(
+        study.program,
+        study.scenarios,
+        queue,
+        interrupts,
+        say,
+        tick,
+        folder.logs,
+        bulletin.keep_output,
+    )
     drain = None
     with ExitStack() as stack:
+        pace = queue.pace
         stack.callback(
-            lambda: folder.save_run(provenance.ended(record, queue.rows_done, queue.seconds_done))
+            lambda: folder.save_run(provenance.ended(record, pace.rows_done, pace.compute_seconds))
         )
         stack.callback(writer.flush)
-        while work := list(missing.batches(analysis, asked, number)):
-            queue.add(work, missing.proven(analysis))
+        while True:
+            queue.refill(
+                missing.spans(analysis, asked, number), missing.longest_successes(analysis)
+            )
+            if queue.is_drained:
+                return analysis
             if drain is None:
                 stack.enter_context(meter.shown())
-                drain = stack.enter_context(
-                    backend(
-                        Run(
-                            study.program,
-                            study.scenarios,
-                            queue,
-                            interrupts,
-                            say,
-                            tick,
-                            folder.logs,
-                        )
-                    )
-                )
+                drain = stack.enter_context(backend(served))
                 # Again before the workers are stopped, since a kill may follow a signal closely.
                 stack.callback(writer.flush)
             drain()
             writer.flush()
             analysis = analyse(folder, study)
-    return analysis
 
 
-def _show_and_store(queue: Queue, meter: Meter, writer: Writer) -> None:
+def _show_and_store(pace: Pace, meter: Meter, writer: Writer) -> None:
     writer.flush_if_due()
-    meter.update(queue.rows_done, queue.rows_left, queue.seconds_done, queue.seconds_left)
+    meter.update(pace.rows_done, pace.rows_left, pace.seconds_done, pace.seconds_left)
 
 
 def _now_and_then(action: Callable[[], None]) -> Callable[[], None]:

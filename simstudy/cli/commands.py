@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 import simstudy
+from simstudy import patches
 from simstudy.errors import InputError, RunError
 from simstudy.report.terminal import duration, printable, say
 
@@ -84,7 +85,10 @@ def run(
     ] = None,
     workers: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Local processes; 0 for no Dask. Default: one a core."),
+        typer.Option(
+            metavar="N",
+            help="Local processes; 0 for no Dask. Default: one a core, if the study is long.",
+        ),
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS_OR_FILE", help="Use a running Dask cluster.")
@@ -159,12 +163,18 @@ def compare(
 @app.command()
 @_exit_statuses()
 def replay(
-    folder: Dir, row_id: Annotated[str, typer.Argument(metavar="ID", help="A row's id.")]
+    folder: Dir,
+    row_id: Annotated[str, typer.Argument(metavar="ID", help="A row's id.")],
+    force: Annotated[
+        bool, typer.Option("--force", help="Run it here even if it crashes or times out.")
+    ] = False,
 ) -> None:
     """Rerun one replication in this process, and show any traceback."""
+    from simstudy.model.rows import FAILURES
+
     faulthandler.enable(sys.__stderr__ or sys.stderr)
-    again = simstudy.replay(folder, row_id)
-    say(again.description)
+    again = simstudy.replay(folder, row_id, force=force)
+    say("\n".join([again.description, *again.notes]))
     for error in again.errors:
         say("".join(traceback.format_exception(error)))
     for name, value in {"status": again.status, **again.values, "warnings": again.warnings}.items():
@@ -172,7 +182,9 @@ def replay(
             say(f"{name}: {value}")
     verdicts = {True: "This equals the stored row.", False: "This differs from the stored row."}
     say("No such row is stored." if again.equals_stored is None else verdicts[again.equals_stored])
-    raise typer.Exit(FAILED if again.errors or not again.equals_stored else 0)
+    raise typer.Exit(
+        FAILED if again.errors or again.status in FAILURES or not again.equals_stored else 0
+    )
 
 
 @app.command()
@@ -198,5 +210,5 @@ def list_everything() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    patches.outlive_closed_output()
     app(arguments, prog_name="simstudy")

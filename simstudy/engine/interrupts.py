@@ -1,11 +1,14 @@
-"""Ctrl-C and SIGTERM, taken at a moment when stopping loses nothing."""
+"""Ctrl-C, SIGTERM and SIGHUP, taken at a moment when stopping loses nothing."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any
+
+from simstudy.patches import STOP_SIGNALS
 
 # One stop often arrives twice, sent to the process and to its group.
 ECHO_SECONDS = 2.0
@@ -14,12 +17,18 @@ ECHO_SECONDS = 2.0
 class Interrupts:
     def __init__(self) -> None:
         self._requested_at: float | None = None
-        self._at_once = False
 
     @contextmanager
     def caught(self) -> Iterator[None]:
         in_main_thread = threading.current_thread() is threading.main_thread()
-        signals = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        signals = list(STOP_SIGNALS) if in_main_thread else []
+        # Under nohup, a closed terminal is meant to stop nothing.
+        if (
+            signals
+            and sys.platform != "win32"
+            and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        ):
+            signals.remove(signal.SIGHUP)
         previous = {number: signal.signal(number, self._handle) for number in signals}
         try:
             yield
@@ -30,22 +39,12 @@ class Interrupts:
     def _handle(self, *_: Any) -> None:
         if self._requested_at is None:
             self._requested_at = monotonic()
-            if self._at_once:
-                raise KeyboardInterrupt
         elif monotonic() - self._requested_at > ECHO_SECONDS:
             raise KeyboardInterrupt
 
-    def check(self) -> None:
-        if self._requested_at is not None:
-            raise KeyboardInterrupt
+    def is_requested(self) -> bool:
+        return self._requested_at is not None
 
-    @contextmanager
-    def cutting_short(self) -> Iterator[None]:
-        """A signal ends this block at once. It is still pending for the next `check`."""
-        self._at_once = True
-        try:
-            yield
-        except KeyboardInterrupt:
-            self._requested_at = self._requested_at or monotonic()
-        finally:
-            self._at_once = False
+    def check(self) -> None:
+        if self.is_requested():
+            raise KeyboardInterrupt

@@ -1,133 +1,185 @@
-"""What is left to compute, handed out in batches of about a second."""
+"""Handing out what is left to compute, and taking in what becomes of it. It reads no clock."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
-from simstudy.engine.batch import Outcome
-from simstudy.model.batch import Batch
-from simstudy.model.rows import FAILED, TRIAL, Row, is_given_up
+from simstudy.engine.backlog import PUT_OFF, READY, Backlog
+from simstudy.engine.claim import Claim
+from simstudy.engine.pace import Pace, longest_batch
+from simstudy.engine.patience import Patience
+from simstudy.engine.runner.report import Report
+from simstudy.model.batch import Batch, Cell, Span, Step
+from simstudy.model.rows import FAILURES, Rows
 
-BATCH_SECONDS = 1.0
-SHORTEST_BATCH_SECONDS = 0.05
 MAX_BATCH_ROWS = 20_000
-# About what a batch costs the driver.
-TASK_SECONDS = 0.005
-SUSPECT_PIECES = 16
-FATAL_DEATHS = 2
+# After this many lost workers a replication runs by itself, is named, and is left for another run.
+ALONE_AFTER, NAMED_AFTER, DROPPED_AFTER = 2, 3, 6
+
+
+class Listener(Protocol):
+    """Where the queue's news goes."""
+
+    def put_off(self, step: Step, seconds: float) -> None: ...
+    def waiting_for(self, step: Step, seconds: float) -> None: ...
+    def cut_off(self, span: Span, times: int, seconds: float, *, is_dropped: bool) -> None: ...
 
 
 class Queue:
-    """Scenarios take turns, so that each is timed early and a partial run covers the grid."""
-
-    def __init__(self, costs: Sequence[float], deliver: Callable[[int, list[Row]], None]) -> None:
+    def __init__(
+        self,
+        costs: Sequence[float],
+        deliver: Callable[[Rows], None],
+        listener: Listener,
+        *,
+        puts_off: bool,
+        has_rounds: bool,
+    ) -> None:
+        """`puts_off` says whether stuck fits are put off; `has_rounds`, whether work may follow."""
+        self.pace, self._patience = Pace(costs), Patience()
+        self._backlog = Backlog(self._patience.is_doubtful)
+        self._listener, self._puts_off, self._has_rounds = listener, puts_off, has_rounds
         self._deliver = deliver
-        self._guessed = np.maximum(np.array(costs, dtype=float), 1e-6)
-        self._measured = np.full(len(costs), np.nan)
-        self._left = np.zeros(len(costs), dtype=int)
-        self._ready: deque[Batch] = deque()
-        self._suspects: deque[Batch] = deque()
-        self._held: dict[int, list[Batch]] = defaultdict(list)
-        self._proven: set[tuple[int, int]] = set()
-        self._failures: Counter[tuple[int, int]] = Counter()
-        self.rows_done = 0
-        self.seconds_done = 0.0
+        self._out: dict[Batch, Claim] = {}
+        self._last_rank = READY
+        self._losses: Counter[tuple[int, int]] = Counter()
+        self._awaited: set[Step] = set()
 
-    def add(self, work: Iterable[Batch], proven: Iterable[tuple[int, int]]) -> None:
-        """`proven` are the scenarios and methods that have a fit which did not fail."""
-        self._proven.update(proven)
-        for batch in sorted(work, key=lambda batch: self._guessed[batch.scenario]):
-            self._left[batch.scenario] += batch.n_rows
-            on_trial = batch.replications < TRIAL
-            if all((batch.scenario, method) in self._proven for method in batch.methods):
-                self._ready.append(batch)
-                continue
-            if on_trial.any():
-                self._ready.append(replace(batch, replications=batch.replications[on_trial]))
-            if not on_trial.all():
-                rest = replace(batch, replications=batch.replications[~on_trial])
-                self._held[batch.scenario].append(rest)
-        for index in list(self._held):
-            self._release(index)
+    def refill(self, missing: Iterable[Span], longest: Mapping[Cell, float]) -> None:
+        """Start a round. `longest` has the seconds of the longest success of each cell with one.
+
+        Where work may follow, doubtful and put-off work waits for a round that has nothing else.
+        """
+        self._backlog.proven.update(longest)
+        self._patience.record(longest)
+        per_row = self.pace.seconds_per_row()
+        spans = sorted(missing, key=lambda span: per_row[span.scenario])
+        self.pace.left[:] = 0
+        for span in spans:
+            self.pace.left[span.scenario] += span.n_rows
+        self._backlog.refill(spans)
+        self._last_rank = READY if self._has_rounds and self._backlog.lines[READY] else PUT_OFF
 
     @property
-    def rows_left(self) -> int:
-        return int(self._left.sum())
+    def is_drained(self) -> bool:
+        """Whether the round is over."""
+        return not self._out and not any(self._backlog.lines[: self._last_rank + 1])
 
-    @property
-    def seconds_left(self) -> float:
-        return float(self._left @ self._seconds_per_row())
-
-    def _seconds_per_row(self) -> np.ndarray:
-        timed = ~np.isnan(self._measured)
-        scale = self._measured[timed].sum() / self._guessed[timed].sum() if timed.any() else 1.0
-        return np.where(timed, self._measured, self._guessed * scale)
-
-    def take(self, workers: int, *, idle: bool = True) -> Batch | None:
-        """A suspect goes only to an `idle` worker, so that a death there has one cause."""
-        if self._suspects:
-            return self._suspects.popleft() if idle else None
-        if not self._ready:
+    def take(self, workers: int) -> Batch | None:
+        """Return the next batch for one of `workers`, or None if there is none just now."""
+        lines, time_limit = self._backlog.lines, 2 * longest_batch(workers)
+        rank = next((rank for rank in range(self._last_rank + 1) if lines[rank]), None)
+        if rank is None:
             return None
-        work = self._ready.popleft()
-        per_row = self._seconds_per_row()
-        left = self._left @ per_row
-        # With many workers, batches grow so that the driver is busy half the time at most.
-        longest = max(BATCH_SECONDS, 2 * workers * TASK_SECONDS)
-        # They shrink towards the end, so that the workers finish together, but not below the
-        # length at which handing out the rest takes as long as one of them.
-        shortest = max(np.sqrt(left * TASK_SECONDS), SHORTEST_BATCH_SECONDS)
-        seconds = min(longest, max(left / (4 * workers), shortest))
-        rows = min(seconds / per_row[work.scenario], MAX_BATCH_ROWS)
-        size = max(int(rows / len(work.methods)), 1)
-        self._put_back(work, size)
-        return replace(work, replications=work.replications[:size], time_limit=2 * longest)
+        if rank == READY:
+            spans = self._fill(self.pace.batch_seconds(workers))
+        elif len(self._out) < workers and self._nothing_comes_before(rank):
+            # It goes alone and to an idle worker, so nothing waits behind what may never end.
+            spans = [self._backlog.take(rank, 1)]
+        else:
+            return None
+        batch = Batch(spans, time_limit)
+        self._out[batch] = Claim(batch, rank)
+        return batch
 
-    def _put_back(self, batch: Batch, start: int) -> None:
-        if start < len(batch.replications):
-            self._ready.append(replace(batch, replications=batch.replications[start:], deaths=None))
+    def _nothing_comes_before(self, rank: int) -> bool:
+        """Whether the batches that are out will leave no work of an earlier line to do."""
+        earlier = [claim for claim in self._out.values() if claim.rank < rank]
+        if earlier and rank == PUT_OFF and self._backlog.has_held:
+            return False
+        return all(claim.running for claim in earlier)
 
-    def finish(self, batch: Batch, outcome: Outcome) -> None:
-        self._deliver(batch.scenario, outcome.rows)
-        self._put_back(batch, len(outcome.rows) // len(batch.methods))
-        self._left[batch.scenario] -= len(outcome.rows)
-        self.rows_done += len(outcome.rows)
-        self.seconds_done += outcome.seconds
-        if outcome.typical and outcome.rows:
-            self._measured[batch.scenario] = max(outcome.seconds / len(outcome.rows), 1e-6)
-        for row in outcome.rows:
-            if row.status != FAILED:
-                self._proven.add((batch.scenario, row.method))
-            elif row.replication < TRIAL:
-                self._failures[batch.scenario, row.method] += 1
-        self._release(batch.scenario)
+    def _fill(self, seconds: float) -> list[Span]:
+        per_row, line = self.pace.seconds_per_row(), self._backlog.lines[READY]
+        spans: list[Span] = []
+        rows = MAX_BATCH_ROWS
+        while line:
+            cost = per_row[line[0].scenario]
+            most = min(seconds / cost, rows)
+            if spans and most < len(line[0].methods):
+                break
+            spans.append(self._backlog.take(READY, most))
+            seconds, rows = seconds - cost * spans[-1].n_rows, rows - spans[-1].n_rows
+        return spans
 
-    def _release(self, index: int) -> None:
-        """Let held work go once each of its methods has succeeded or been given up."""
-        for batch in self._held.pop(index, []):
-            going_on = tuple(m for m in batch.methods if (index, m) in self._proven)
-            others = set(batch.methods) - set(going_on)
-            if not all(is_given_up(self._failures[index, method], 0) for method in others):
-                self._held[index].append(batch)
-                continue
-            self._left[index] -= len(others) * len(batch.replications)
-            if going_on:
-                self._ready.append(replace(batch, methods=going_on))
+    def receive(self, batch: Batch, report: Report) -> bool:
+        """Take in a report. Returns whether the batch is still wanted; if not, stop it."""
+        if (claim := self._out.get(batch)) is None:
+            return False
+        for scenario, count, seconds in report.timings:
+            self.pace.record(scenario, count, seconds)
+            self._patience.record_whole_rows(scenario, seconds / count)
+        for rows in filter(len, map(claim.settle, report.rows)):
+            self._accept(rows)
+        step, seconds = report.running, report.running_seconds
+        if report.is_last or (step and self._put_off_if_stuck(claim, step, seconds)):
+            self._put_back(batch)
+            return False
+        claim.running = None
+        if step and seconds >= batch.time_limit / 2:
+            self.pace.record_unfinished(step.scenario, seconds)
+        if step and seconds >= batch.time_limit:
+            # The runner will begin no other replication, so other workers may have them.
+            claim.running, claim.running_seconds = step, seconds
+            for span in claim.give_up(kept=step):
+                self._backlog.add(span)
+        return True
+
+    def _accept(self, rows: Rows) -> None:
+        scenario = rows.kind.scenario
+        cell = scenario, rows.kind.method
+        self._deliver(rows)
+        self.pace.left[scenario] -= len(rows)
+        self.pace.done[scenario] += len(rows)
+        was_doubtful = self._patience.is_doubtful(cell)
+        self._patience.record({cell: float(rows.seconds.max())})
+        if was_doubtful:
+            self._backlog.sort_again()
+        if rows.kind.status not in FAILURES:
+            self._backlog.proven.add(cell)
+
+    def _put_back(self, batch: Batch) -> None:
+        for span in self._out.pop(batch).give_up():
+            self._backlog.add(span)
+        for scenario in {span.scenario for span in batch.spans}:
+            self._backlog.release(scenario)
+
+    def _put_off_if_stuck(self, claim: Claim, step: Step, seconds: float) -> bool:
+        if not self._puts_off or seconds < self._patience.limit(step):
+            return False
+        if claim.rank == PUT_OFF or not (self._has_rounds or self._anything_waits(claim, step)):
+            if step not in self._awaited:
+                self._awaited.add(step)
+                self._listener.waiting_for(step, seconds)
+            return False
+        self._listener.put_off(step, seconds)
+        self._patience.strike(step)
+        self._backlog.rank(Span(step.scenario, step.methods, np.array([step.replication])), PUT_OFF)
+        self._backlog.sort_again()
+        return True
+
+    def _anything_waits(self, claim: Claim, step: Step) -> bool:
+        """Whether any row is left that is neither put off nor running."""
+        others = (each.running for each in self._out.values() if each is not claim)
+        running = sum(len(each.methods) for each in [step, *others] if each)
+        put_off = sum(span.n_rows for span in self._backlog.lines[PUT_OFF])
+        return self.pace.rows_left > running + put_off
 
     def lose(self, batch: Batch) -> None:
-        """The batch's worker is gone. Narrow down whether one of its fits is the cause."""
-        if len(batch.replications) > 1:
-            pieces = np.array_split(
-                batch.replications, min(len(batch.replications), SUSPECT_PIECES)
-            )
-            self._suspects += (replace(batch, replications=piece, deaths=0) for piece in pieces)
-        elif len(batch.methods) > 1:
-            self._suspects += (replace(batch, methods=(one,), deaths=0) for one in batch.methods)
-        elif (deaths := 0 if batch.deaths is None else batch.deaths + 1) < FATAL_DEATHS:
-            self._suspects.append(replace(batch, deaths=deaths))
-        else:
-            problem = "its worker died each time it ran: a crash, or out of memory or wall time"
-            row = Row(batch.methods[0], int(batch.replications[0]), FAILED, problem)
-            self.finish(batch, Outcome([row], typical=False))
+        """Put back a batch whose worker is gone. That makes no row fail."""
+        if (claim := self._out.pop(batch, None)) is None:
+            return
+        for span in claim.give_up():
+            for replication in span.replications.tolist():
+                self._losses[span.scenario, replication] += 1
+                if (times := self._losses[span.scenario, replication]) < ALONE_AFTER:
+                    continue
+                one = replace(span, replications=np.array([replication]))
+                is_dropped = times >= DROPPED_AFTER
+                self._backlog.rank(one, None if is_dropped else PUT_OFF)
+                if times == NAMED_AFTER or is_dropped:
+                    self._listener.cut_off(one, times, claim.running_seconds, is_dropped=is_dropped)
+            self._backlog.add(span)

@@ -1,171 +1,225 @@
 """One replication: draw the data, fit each method, score each fit. A failure becomes a row."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-import scipy.linalg  # noqa: F401  Loads SciPy's BLAS now, since only a loaded one can be limited.
-from threadpoolctl import threadpool_limits
 
-from simstudy.engine.seeds import DATA, stream
+from simstudy.engine.isolation import FAULTS, Isolation, Use, isolated
+from simstudy.engine.seeds import DATA, Streams
 from simstudy.errors import describe
 from simstudy.experiment import BoundFunction, Sample
+from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING
 from simstudy.model.rows import FAILED, NOT_CONVERGED, Row
-from simstudy.model.values import Component, Scenario, parts
-from simstudy.usercode.generators import global_generators_kept
+from simstudy.model.values import Component, Scenario, Value, parts
 from simstudy.usercode.program import Program
 
-FAULTS = (Exception, SystemExit)
+_PLAIN_NUMBERS = {float, np.float64, bool, np.bool_, np.int64}
 
 
-@dataclass
+@dataclass(slots=True)
 class Trace:
-    """All that one replication made. Only the rows leave a worker."""
+    """All that one replication made. Only the rows leave a runner."""
 
-    rows: list[Row] = field(default_factory=list)
-    sample: Sample | None = None
-    estimates: dict[str, Any] = field(default_factory=dict)
-    errors: list[BaseException] = field(default_factory=list)
+    rows: list[Row]
+    sample: Sample | None
+    estimates: dict[str, Any]
+    errors: list[BaseException]
+
+
+class Observer:
+    """Follows a replication step by step. This one does nothing with what it is told."""
+
+    loading_seconds = 0.0
+    """The time spent importing and compiling code, which only a process's first fits pay."""
+
+    def begin(self, methods: tuple[int, ...], replication: int, stage: str) -> None:
+        pass
+
+    def finish(self, row: Row) -> None:
+        pass
 
 
 @contextmanager
 def replicator(
     program: Program, scenario: Scenario, methods: Sequence[int]
 ) -> Iterator["Replicator"]:
-    """Set this process up so that results depend on the replication alone, and undo it after."""
-    with (
-        threadpool_limits(1),
-        program.code.active(),
-        global_generators_kept(),
-        np.errstate(all="warn", under="ignore"),
-        warnings.catch_warnings(record=True) as caught,
-    ):
-        warnings.simplefilter("always")
-        warnings.simplefilter("ignore", ResourceWarning)
-        yield Replicator(program, scenario, methods, caught)
+    """Replicate in this process, as a debugger needs. It has no guard against hangs or crashes."""
+    import scipy.linalg  # noqa: F401  Only a BLAS that is loaded can be limited.
+    from threadpoolctl import threadpool_limits
+
+    with isolated(program) as isolation, threadpool_limits(1):
+        yield Replicator(isolation, scenario, methods)
 
 
-def _has_user_code(*values: Any) -> bool:
-    return any(isinstance(part, Component) and not part.is_builtin for part in parts(list(values)))
+@dataclass(slots=True)
+class _Part:
+    """The generator or a method, made ready for one scenario."""
+
+    function: BoundFunction
+    use: Use | None
+    """It is None for our own code, which needs no isolation."""
+    streams: Streams
+    metric_uses: Sequence[Use | None] = ()
 
 
 class Replicator:
+    """A cheap replication spends most of its time in here, so each further call counts."""
+
     def __init__(
-        self, program: Program, scenario: Scenario, methods: Sequence[int], caught: list[Any]
+        self,
+        isolation: Isolation,
+        scenario: Scenario,
+        methods: Sequence[int],
+        observer: Observer | None = None,
     ) -> None:
-        self._program, self._scenario, self._caught = program, scenario, caught
+        program = isolation.program
+        self._isolation, self._observer = isolation, observer or Observer()
         self.experiment = program.experiment
         self.factors = program.realise(scenario.factors)
-        self._generate = program.bind_generator(self.factors)
-        self._methods = {
-            index: program.bind(program.methods[index], self.factors) for index in methods
-        }
-        self._metrics = {
-            metric.key: program.bind(metric, self.factors) for metric in program.metrics
-        }
-        self._user_data = _has_user_code(program.generator, scenario.factors)
-        caught.clear()  # What an import warns of belongs to no replication.
+
+        def use(purpose: str, *components: Value) -> Use | None:
+            is_ours = all(p.is_builtin for p in parts(components) if isinstance(p, Component))
+            return None if is_ours else Use(scenario.key, purpose)
+
+        self._generator = _Part(
+            program.bind_generator(self.factors),
+            use(DATA, program.generator, scenario.factors),
+            Streams(program.seed, scenario.key, DATA),
+        )
+        self._methods: dict[int, _Part] = {}
+        for index in methods:
+            method = program.methods[index]
+            self._methods[index] = _Part(
+                program.bind(method, self.factors),
+                use(method.key, method, program.generator),
+                Streams(program.seed, scenario.key, method.key),
+                [use(method.key + metric.key, metric) for metric in program.metrics],
+            )
+        self._positions = tuple(methods)
+        self._metrics = {m.key: program.bind(m, self.factors) for m in program.metrics}
+        isolation.take_warnings()  # What an import warns of belongs to no replication.
 
     def run(self, replication: int) -> Trace:
-        trace = Trace()
+        trace, problem = Trace([], None, {}, []), ""
+        isolation, observer, use = self._isolation, self._observer, self._generator.use
+        # Announcing a quick draw would cost as much as the draw. None counts as quick under a
+        # timeout, nor in the new runner in which a crash is tried again.
+        is_one_step = use is not None and use.is_quick
+        if is_one_step:
+            observer.begin(self._positions[:1], replication, DRAWING_AND_FITTING)
+        else:
+            observer.begin(self._positions, replication, DRAWING)
         try:
-            rng = self._stream(replication, DATA, seed_globals=self._user_data)
-            made = self._generate(rng)
-            trace.sample = made if isinstance(made, Sample) else Sample(made)
+            draw = self._draw
+            trace.sample = isolation.call(use, draw, replication) if use else draw(replication)
         except FAULTS as error:
             trace.errors.append(error)
-            problem = f"{self._generate.label}: {describe(error)}"
-            trace.rows = [Row(index, replication, FAILED, problem) for index in self._methods]
-        shared = self._take_warnings()
-        if trace.sample is not None:
-            for index in self._methods:
-                trace.rows.append(self._fit(Row(index, replication), trace.sample, trace))
-                trace.rows[-1].warnings = "; ".join(shared | self._take_warnings())
+            problem = f"{self._generator.function.label}: {describe(error)}"
+        shared = isolation.take_warnings() if isolation.caught else {}
+        for index in self._positions:
+            if trace.sample is None:
+                row = Row(index, replication, FAILED, problem)
+            else:
+                if not is_one_step or trace.rows:
+                    observer.begin((index,), replication, FITTING)
+                row = self._row(index, replication, trace.sample, trace)
+                if shared or isolation.caught:
+                    row.warnings = "; ".join(shared | isolation.take_warnings())
+            isolation.go_home()
+            trace.rows.append(row)
+            observer.finish(row)
         return trace
 
-    def _stream(self, replication: int, purpose: str, *, seed_globals: bool) -> np.random.Generator:
-        if seed_globals:
-            self._seed_globals(replication, purpose)
-        return stream(self._program.seed, self._scenario.key, replication, purpose)
+    def _draw(self, replication: int) -> Sample:
+        made = self._generator.function.quickly(self._generator.streams.generator(replication))
+        return made if isinstance(made, Sample) else Sample(made)
 
-    def _seed_globals(self, replication: int, purpose: str) -> None:
-        self._program.code.seed(
-            f"{self._program.seed} {self._scenario.key} {replication} {purpose} "
-        )
-
-    def _take_warnings(self) -> dict[str, None]:
-        if not self._caught:
-            return {}
-        texts = dict.fromkeys(describe(warning.message)[:300] for warning in self._caught)
-        self._caught.clear()
-        return dict.fromkeys(list(texts)[:5])
-
-    def _fit(self, row: Row, sample: Sample, trace: Trace) -> Row:
-        method, key = self._methods[row.method], self._program.methods[row.method].key
+    def _row(self, index: int, replication: int, sample: Sample, trace: Trace) -> Row:
+        method, row = self._methods[index], Row(index, replication)
+        label = method.function.label
         try:
-            rng = self._stream(row.replication, key, seed_globals=not method.is_builtin)
-            data = _guarded(method, sample.data)
-            started = perf_counter()
-            estimate = method(data, rng)
-            row.seconds = perf_counter() - started
-            if self.experiment.accept:
-                estimate = self.experiment.accept(estimate, sample.data)
-            trace.estimates[method.label] = estimate
+            if method.use:
+                estimate = self._isolation.call(
+                    method.use, self._fit, replication, row, sample.data
+                )
+            else:
+                estimate = self._fit(replication, row, sample.data)
+            trace.estimates[label] = estimate
             if not self._metrics:
-                self._take_own_metrics(row, estimate, method, trace)
-            elif isinstance(diagnostics := getattr(estimate, "diagnostics", None), Mapping):
+                _take_own_metrics(row, estimate, label, trace)
+                return row
+            if isinstance(diagnostics := getattr(estimate, "diagnostics", None), Mapping):
                 row.diagnostics = {str(name): float(value) for name, value in diagnostics.items()}
-            if self._metrics and not getattr(estimate, "converged", True):
+            if not getattr(estimate, "converged", True):
                 row.status = NOT_CONVERGED
         except FAULTS as error:
             trace.errors.append(error)
-            return Row(row.method, row.replication, FAILED, f"{method.label}: {describe(error)}")
-        for name, metric in self._metrics.items():
-            if not metric.is_builtin:
-                self._seed_globals(row.replication, key + name)
-            with _scoring(row, name, metric.label, trace) as record:
-                record(metric(*_guarded(metric, (estimate, sample.truth))))
+            return Row(index, replication, FAILED, f"{label}: {describe(error)}")
+        self._observer.begin((index,), replication, SCORING)
+        for (key, metric), use in zip(self._metrics.items(), method.metric_uses, strict=True):
+            try:
+                if use:
+                    value = self._isolation.call(
+                        use, _score, replication, metric, estimate, sample.truth
+                    )
+                else:
+                    value = metric.quickly(estimate, sample.truth)
+                row.values[key] = _number(value)
+            except FAULTS as error:
+                _blank(row, key, metric.label, error, trace)
         return row
 
-    def _take_own_metrics(
-        self, row: Row, estimate: Any, method: BoundFunction, trace: Trace
-    ) -> None:
-        # Not isinstance(Mapping), since a pandas Series will do too.
-        if not hasattr(estimate, "items") or not len(estimate):
-            raise TypeError(
-                f"it returned {type(estimate).__name__}; with no `metrics` in the study, "
-                "a method returns a mapping of numbers, such as {'estimate': 1.5}"
-            )
-        for name, value in estimate.items():
-            with _scoring(row, str(name), f"{name} of {method.label}", trace) as record:
-                record(value)
+    def _fit(self, replication: int, row: Row, data: Any) -> Any:
+        method, observer = self._methods[row.method], self._observer
+        rng = method.streams.generator(replication)
+        # A user's function gets its own copy, so that it cannot alter what the next one sees.
+        if method.function.is_builtin:
+            given = data
+        elif type(data) is np.ndarray and not data.dtype.hasobject:
+            given = data.copy("K")
+        else:
+            given = deepcopy(data)
+        started = perf_counter() - observer.loading_seconds
+        estimate = method.function.quickly(given, rng)
+        row.seconds = perf_counter() - observer.loading_seconds - started
+        return self.experiment.accept(estimate, data) if self.experiment.accept else estimate
 
 
-def _guarded(function: BoundFunction, value: Any) -> Any:
-    """A user's function gets its own copy, so that it cannot alter what the next one sees."""
-    return value if function.is_builtin else deepcopy(value)
+def _score(_: int, metric: BoundFunction, estimate: Any, truth: Any) -> Any:
+    return metric.quickly(*deepcopy((estimate, truth)))
 
 
-@contextmanager
-def _scoring(row: Row, key: str, label: str, trace: Trace) -> Iterator[Callable[[Any], None]]:
-    def record(value: Any) -> None:
-        if not isinstance(value, float) and (
-            isinstance(value, str | complex | None) or np.ndim(value)
-        ):
-            raise TypeError(f"expected one number, but got {str(value)[:60]}")
-        if not math.isfinite(value):
-            raise ValueError(f"the value is {value}")
-        row.values[key] = float(value)
+def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None:
+    # A pandas Series will do too, and is no Mapping.
+    if not hasattr(estimate, "items") or not len(estimate):
+        raise TypeError(
+            f"it returned {type(estimate).__name__}; with no `metrics` in the study, "
+            "a method returns a mapping of numbers, such as {'estimate': 1.5}"
+        )
+    for name, value in estimate.items():
+        if type(value) in _PLAIN_NUMBERS and math.isfinite(value):
+            row.values[str(name)] = float(value)
+            continue
+        try:
+            row.values[str(name)] = _number(value)
+        except FAULTS as error:
+            _blank(row, str(name), f"{name} of {label}", error, trace)
 
-    row.values[key] = math.nan
-    try:
-        yield record
-    except FAULTS as error:
-        trace.errors.append(error)
-        row.errors[key] = f"{label}: {describe(error)}"
+
+def _number(value: Any) -> float:
+    if not isinstance(value, float) and (isinstance(value, str | complex | None) or np.ndim(value)):
+        raise TypeError(f"expected one number, but got {str(value)[:60]}")
+    if not math.isfinite(value):
+        raise ValueError(f"the value is {value}")
+    return float(value)
+
+
+def _blank(row: Row, key: str, label: str, error: BaseException, trace: Trace) -> None:
+    trace.errors.append(error)
+    row.values[key], row.errors[key] = math.nan, f"{label}: {describe(error)}"

@@ -1,23 +1,64 @@
-"""The unit of work: what analysis finds missing, and what the engine computes."""
+"""Units of work: what analysis finds missing, and what the engine computes."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+Cell = tuple[int, int]
+"""The positions in the study of a scenario and a method."""
+
+DRAWING, FITTING, SCORING = "drawing the data", "the fit", "scoring"
+DRAWING_AND_FITTING = "the fit, with drawing its data,"
+
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    """Replications of one scenario, for some methods. Both are positions in the study."""
+class Span:
+    """Rising replications of one scenario, for some methods. Both are positions in the study."""
 
     scenario: int
     methods: tuple[int, ...]
     replications: NDArray[np.intp]
-    time_limit: float = 0.0
-    """It returns what it has after this long, so that a wrong guess at its cost does no harm."""
-    deaths: int | None = None
-    """Set once a worker was lost with it: how many have died since, running just this."""
 
     @property
     def n_rows(self) -> int:
         return len(self.methods) * len(self.replications)
+
+    def everything(self) -> NDArray[np.bool_]:
+        """Return a mask of all its rows, with methods down and replications across."""
+        return np.ones((len(self.methods), len(self.replications)), dtype=bool)
+
+    def parts(self, mask: NDArray[np.bool_]) -> Iterator["Span"]:
+        """Yield the fewest spans that hold the rows of `mask` and draw no data twice."""
+        left = np.flatnonzero(mask.any(axis=0))
+        while len(left):
+            pattern = mask[:, left[0]]
+            alike = (mask[:, left] == pattern[:, None]).all(axis=0)
+            methods = tuple(self.methods[index] for index in np.flatnonzero(pattern))
+            yield Span(self.scenario, methods, self.replications[left[alike]])
+            left = left[~alike]
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The work that a runner is given at once."""
+
+    spans: Sequence[Span]
+    time_limit: float
+    """No replication is begun after this long, so a wrong guess at the cost does no harm."""
+
+    @classmethod
+    def of_one(cls, scenario: int, methods: tuple[int, ...], replication: int) -> "Batch":
+        return cls([Span(scenario, methods, np.array([replication]))], float("inf"))
+
+
+class Step(NamedTuple):
+    """What a runner is doing, and the rows that wait for it."""
+
+    scenario: int
+    methods: tuple[int, ...]
+    replication: int
+    stage: str
+    """One of the stages above."""

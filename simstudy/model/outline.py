@@ -97,6 +97,8 @@ class Outline(Record):
     draw: dict[str, Any]
     layout: list[str]
     titles: dict[str, str]
+    timeout: float | None = None
+    """In seconds. Format 1 has none."""
 
     def recipe(self, scenario: int, method: int) -> Recipe:
         return {
@@ -108,6 +110,9 @@ class Outline(Record):
     def cell(self, scenario: int, method: int) -> str:
         """Return the text that the ids of these rows start with."""
         return digest([self.scenarios[scenario].key, self.methods[method].key])[:16]
+
+    def row_id(self, scenario: int, method: int, replication: int) -> str:
+        return f"{self.cell(scenario, method)}-{replication}"
 
     def name_of(self, scenario: int) -> str:
         levels = self.scenarios[scenario].levels

@@ -1,31 +1,79 @@
-"""What the engine hands to the store."""
+"""Rows, as the engine hands them to the store."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-OK, NOT_CONVERGED, FAILED = "ok", "not_converged", "failed"
+import numpy as np
+from numpy.typing import NDArray
+
+OK, NOT_CONVERGED, FAILED, TIMED_OUT = "ok", "not_converged", "failed", "timed_out"
+FAILURES = (FAILED, TIMED_OUT)
 TRIAL = 20
 # Stored columns for `values` and `diagnostics` start with these.
 VALUE, DIAGNOSTIC = "value:", "diagnostic:"
 
+PackedRow = tuple[tuple[object, ...], tuple[float, ...]]
+"""A row as plain tuples, which are quick to send: the fields of its `Kind`, and its numbers."""
+
 
 @dataclass(slots=True)
 class Row:
-    """One method's result on one replication."""
+    """One method's result on one replication, while it is being made."""
 
     method: int
-    """Its position in the study."""
     replication: int
     status: str = OK
     message: str = ""
     warnings: str = ""
     seconds: float = 0.0
+    """The time of the fit or, if it timed out, the limit that it passed."""
     values: dict[str, float] = field(default_factory=dict)
-    """By metric key or, where the method returns its own, by name."""
+    """The key is a metric's or, where the method returns its own, the name that it gives."""
     errors: dict[str, str] = field(default_factory=dict)
     """Why a metric has no value, by the same keys."""
     diagnostics: dict[str, float] = field(default_factory=dict)
 
+    def packed(self, scenario: int) -> PackedRow:
+        texts = self.status, self.message, self.warnings
+        names = tuple(self.values), tuple(self.errors.items()), tuple(self.diagnostics)
+        numbers = self.replication, self.seconds, *self.values.values(), *self.diagnostics.values()
+        return (scenario, self.method, *texts, *names), numbers
 
-def is_given_up(trial_failures: int, successes: int) -> bool:
-    """A method is given up at a scenario once its first TRIAL fits failed, and none succeeded."""
-    return trial_failures >= TRIAL and not successes
+
+class Kind(NamedTuple):
+    """All of a row but its numbers. Most rows of a scenario and method are of one kind."""
+
+    scenario: int
+    method: int
+    status: str
+    message: str
+    warnings: str
+    values: tuple[str, ...]
+    errors: tuple[tuple[str, str], ...]
+    diagnostics: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of one kind, as columns."""
+
+    kind: Kind
+    numbers: NDArray[np.float64]
+    """Across go the replication, the seconds, each value and each diagnostic."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def replications(self) -> NDArray[np.intp]:
+        return self.numbers[:, 0].astype(np.intp)
+
+    @property
+    def seconds(self) -> NDArray[np.float64]:
+        return self.numbers[:, 1]
+
+    def columns(self) -> dict[str, NDArray[np.float64]]:
+        """Return the values and diagnostics under their stored names."""
+        names = [VALUE + key for key in self.kind.values]
+        names += [DIAGNOSTIC + key for key in self.kind.diagnostics]
+        return dict(zip(names, self.numbers.T[2:], strict=True))

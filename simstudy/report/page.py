@@ -10,7 +10,7 @@ import pandas as pd
 from simstudy.analysis import remarks
 from simstudy.analysis.compare import Comparison
 from simstudy.analysis.frames import Analysis, without_positions
-from simstudy.model.rows import FAILED, NOT_CONVERGED
+from simstudy.model.rows import FAILURES, NOT_CONVERGED
 from simstudy.report.tables.table import Table, number
 from simstudy.report.text import shown
 from simstudy.store.provenance import RunRecord
@@ -88,7 +88,7 @@ def _levels(column: pd.Series) -> str:
 def _method_overview(analysis: Analysis) -> pd.DataFrame:
     rows = analysis.rows
     counts = rows.assign(
-        unconverged=rows["status"] == NOT_CONVERGED, failed=rows["status"] == FAILED
+        unconverged=rows["status"] == NOT_CONVERGED, failed=rows["status"].isin(FAILURES)
     )
     overview = counts.groupby("method").agg(
         **{

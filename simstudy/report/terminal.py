@@ -19,6 +19,6 @@ def duration(seconds: float) -> str:
 
 
 def say(text: str) -> None:
-    # A closed pipe, as after `| head`, is no reason to stop a run.
-    with suppress(BrokenPipeError):
+    # A closed terminal, or a closed pipe as after `| head`, is no reason to stop a run.
+    with suppress(OSError):
         print(printable(text), flush=True)

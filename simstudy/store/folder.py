@@ -17,7 +17,7 @@ from simstudy.store.files import TEMPORARY_PREFIX, write_atomically
 from simstudy.store.parts import Parts
 from simstudy.store.provenance import RunRecord
 
-FORMAT = 1
+FORMAT = 2
 STUDY_FILE = "study.yaml"
 MARKER = "simstudy.json"
 _LITTER = (".DS_Store", "lost+found")
@@ -28,6 +28,7 @@ class Folder:
         self.path = Path(path).expanduser()
         self.study = self.path / "study"
         self.logs = self.path / "logs"
+        self.output_log = self.logs / "output.log"
         self.drawings = self.path / "store" / "drawings"
         self.parts = Parts(self.path / "store" / "parts", self._on_damage)
         self._outline = self.path / "store" / "outline.json"
@@ -39,9 +40,12 @@ class Folder:
 
     def is_ours(self) -> bool:
         """Whether it holds our results. A folder that we may not use is refused."""
+        return self._format() is not None
+
+    def _format(self) -> int | None:
         marker = self.path / MARKER
         if not marker.exists():
-            return False
+            return None
         try:
             found = int(json.loads(marker.read_bytes())["format"])
         except (OSError, ValueError, TypeError, KeyError):
@@ -51,7 +55,7 @@ class Folder:
                 f"{self.path} has format {found}, and this simstudy reads up to format {FORMAT}; "
                 "upgrade simstudy"
             )
-        return True
+        return found
 
     def refuse_if_foreign(self) -> None:
         if self.is_ours() or not self.path.exists():
@@ -69,7 +73,8 @@ class Folder:
         try:
             self.refuse_if_foreign()
             self.path.mkdir(parents=True, exist_ok=True)
-            if not self.is_ours():
+            # Format 2 only adds to format 1, so a new marker is all the migration there is.
+            if self._format() != FORMAT:
                 self._write_json(self.path / MARKER, {"format": FORMAT})
             self._outline.parent.mkdir(exist_ok=True)
             lock = FileLock(self._outline.with_name("lock"), timeout=0).acquire()

@@ -48,6 +48,8 @@ def load_study(
         _components(stated.get("methods"), experiment.methods, "method", resolver),
         _components(stated.get("metrics"), experiment.metrics, "metric", resolver),
         finder.code,
+        settings.timeout,
+        str(Path.cwd()),
     )
     if not program.methods:
         raise root.error("'methods' is missing")

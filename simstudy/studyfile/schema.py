@@ -1,5 +1,6 @@
 """The shape of a study file. The grid, methods and metrics are checked against their functions."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -19,6 +20,29 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+_UNITS = {
+    "ms": 0.001,
+    **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds"], 1),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
+    **dict.fromkeys(["d", "day", "days"], 86400),
+}
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _not_a_truth_value(value)
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)", value.strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise ValueError("should be a time such as 30s, 5min or 2h")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+Duration = Annotated[
+    float,
+    Field(gt=0, allow_inf_nan=False),
+    BeforeValidator(_seconds, json_schema_input_type=float | str),
+]
 _Number = BeforeValidator(_not_a_truth_value)
 Replications = Annotated[int, Field(ge=1, le=limits.ROWS), _Number]
 Target = Annotated[float, Field(gt=0), _Number]
@@ -86,6 +110,8 @@ class StudyFile(Strict):
     metrics: Pluggable | list[Pluggable] | None = None
     reference: str | None = None
     """A CSV file of published values, relative to this file."""
+    timeout: Duration | None = None
+    """The longest time for drawing the data, for a fit, and for scoring it: 30s, 5min or 2h."""
     tables: TableOptions = TableOptions()
     draw: Block = {}
     """Levels of the scenarios whose first replication may be drawn. Default: any."""

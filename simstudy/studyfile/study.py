@@ -83,6 +83,7 @@ class Study:
             draw=self.settings.draw,
             layout=list(experiment.layout),
             titles=dict(experiment.titles),
+            timeout=program.timeout,
         )
 
 

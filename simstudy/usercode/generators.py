@@ -1,6 +1,7 @@
 """Random generators that live outside a function's arguments: `np.random.*`, `random.*`, and
 those that users keep in a global variable."""
 
+import ctypes
 import hashlib
 import random
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+# Its state is 624 words and the position in them.
+_MT19937_BYTES = 625 * 4
 
 
 def shared_generator(index: int) -> Any:
@@ -31,6 +34,50 @@ def reseed(generator: Any, seed: str) -> None:
 def seed_globals(seed: str) -> None:
     reseed(shared_generator(0), seed + "numpy")
     reseed(shared_generator(1), seed + "random")
+
+
+class LazyGlobals:
+    """Seeds `np.random.*` and `random.*` only once the code has been seen to use them.
+
+    Seeding costs more than a cheap replication. A use shows in the bytes of NumPy's state, and in
+    one draw from Python's generator beside a twin.
+    """
+
+    def __init__(self) -> None:
+        self._numpy, self._python, self._twin = (
+            shared_generator(0),
+            shared_generator(1),
+            random.Random(0),
+        )
+        self._bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
+        self._state = (ctypes.c_char * _MT19937_BYTES).from_address(self._bits.ctypes.state_address)
+        self._seeded_state = b""
+        self.is_numpy_used = self.is_python_used = self._was_read = False
+
+    def notice_read(self) -> None:
+        self._was_read = True
+
+    def seed(self, seed: str, *, everything: bool) -> None:
+        """Seed those in use. The first call must ask for `everything`."""
+        if everything or self.is_numpy_used:
+            reseed(self._numpy, seed + "numpy")
+            self._seeded_state = self._state.raw
+        if everything or self.is_python_used:
+            reseed(self._python, seed + "random")
+        if everything and not self.is_python_used:
+            reseed(self._twin, seed + "random")
+        self._was_read = False
+
+    def has_new_use(self) -> bool:
+        """Whether one has been used for the first time."""
+        is_new = False
+        if not self.is_numpy_used and (self._was_read or self._state.raw != self._seeded_state):
+            self.is_numpy_used = is_new = True
+        if not self.is_python_used and (
+            self._was_read or self._python.random() != self._twin.random()
+        ):
+            self.is_python_used = is_new = True
+        return is_new
 
 
 @contextmanager

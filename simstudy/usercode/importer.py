@@ -7,6 +7,7 @@ import pickle
 import random
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,10 @@ from types import ModuleType
 from typing import Any
 
 from simstudy.usercode.generators import GENERATORS, global_generators_kept, reseed, seed_globals
+from simstudy.usercode.settings import ProcessSettings
+
+_SHARED = "modules.pickle"
+_STAND_IN = f"from {__name__} import import_shared\nimport_shared(__name__, __file__)\n"
 
 
 @dataclass(frozen=True)
@@ -48,28 +53,41 @@ class UserCode:
     modules: dict[str, Source] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
     """Files given as parameters, and pickled function objects, by name."""
+    targets: list[str] = field(default_factory=list)
+    """What the study names, in the order in which it was first loaded."""
 
     def __post_init__(self) -> None:
         self._imported: dict[str, ModuleType] = {}
         self._unpickled: dict[str, Any] = {}
-        self._generators: dict[str, Any] = {}
+        self.generators: dict[str, Any] = {}
+        """The generators that the code keeps in its global variables, by name."""
         self._seed = ""
+        self._settings: ProcessSettings | None = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserCode, (self.modules, self.files)
+        return UserCode, (self.modules, self.files, self.targets)
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        hidden = self._take_modules()
+    def active(self) -> Iterator[list[warnings.WarningMessage]]:
+        """Put the modules in force, with what they set at import. Yields what the code warns of."""
+        hidden, outside = self._take_modules(), ProcessSettings.current()
         sys.modules.update(self._imported)
         sys.meta_path.insert(0, self)
         try:
-            yield
+            with warnings.catch_warnings(record=True) as caught:
+                try:
+                    (self._settings or ProcessSettings.initial()).apply()
+                    yield caught
+                finally:
+                    self._settings = ProcessSettings.current()
         finally:
+            outside.apply()
             sys.meta_path.remove(self)
             self._imported = self._take_modules()
             sys.modules.update(hidden)
+        for each in caught:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
 
     def _take_modules(self) -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in self.modules if name in sys.modules}
@@ -95,25 +113,26 @@ class UserCode:
         with global_generators_kept():
             seed_globals(module.__name__)
             exec(compile(source.content, source.path, "exec", dont_inherit=True), vars(module))
-        known = {id(generator) for generator in self._generators.values()}
+        known = {id(generator) for generator in self.generators.values()}
         for name, value in vars(module).items():
             if isinstance(value, GENERATORS) and id(value) not in known:
                 self._adopt(f"{module.__name__}.{name}", value)
 
     def _adopt(self, name: str, generator: Any) -> None:
         if not isinstance(generator, random.SystemRandom):
-            self._generators[name] = generator
+            self.generators[name] = generator
             reseed(generator, self._seed + name)
 
     def seed(self, seed: str) -> None:
-        """Seed each generator that user code may draw from in place of the `rng` it is given."""
+        """Seed the generators that the code keeps in its own global variables."""
         self._seed = seed
-        seed_globals(seed)
-        for name, generator in self._generators.items():
+        for name, generator in self.generators.items():
             reseed(generator, seed + name)
 
     def find(self, target: str) -> Any:
-        """The object at `module:attribute`, or in the file `name.pickle`."""
+        """Return the object at `module:attribute`, or in the file `name.pickle`."""
+        if target not in self.targets:
+            self.targets.append(target)
         if target in self.files:
             if target not in self._unpickled:
                 self._unpickled[target], generators = _Unpickler(
@@ -140,3 +159,21 @@ class UserCode:
             folders = name.split(".") if source.is_package else name.split(".")[:-1]
             laid_out["/".join([*folders, source.path.name])] = source.content
         return laid_out
+
+    def work_in(self, folder: Path) -> None:
+        """Use a runner's scratch folder, which is removed however the runner ends.
+
+        The processes that the code starts, such as joblib's, import its modules from there.
+        """
+        self._folder = tempfile.TemporaryDirectory(dir=folder)
+        (folder / _SHARED).write_bytes(pickle.dumps(UserCode(self.modules)))
+        for name in {name.partition(".")[0] for name in self.modules}:
+            (folder / f"{name}.py").write_text(_STAND_IN)
+        sys.path.insert(0, str(folder))
+
+
+def import_shared(name: str, stand_in: str) -> None:
+    """Replace the module `name`, which is being imported from `stand_in`, with the user's."""
+    sys.meta_path.insert(0, pickle.loads(Path(stand_in).with_name(_SHARED).read_bytes()))
+    del sys.modules[name]
+    importlib.import_module(name)

@@ -26,6 +26,10 @@ class Program:
     methods: Sequence[Component]
     metrics: Sequence[Component]
     code: UserCode
+    timeout: float | None
+    """The most seconds for drawing the data, for a fit, and for scoring it."""
+    working_folder: str
+    """A runner starts there, if its machine has that folder."""
 
     @property
     def experiment(self) -> Experiment:

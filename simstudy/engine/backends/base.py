@@ -7,6 +7,9 @@ from pathlib import Path
 
 from simstudy.engine.interrupts import Interrupts
 from simstudy.engine.queue import Queue
+from simstudy.engine.runner.report import Report
+from simstudy.errors import RunError
+from simstudy.model.batch import Batch
 from simstudy.model.values import Scenario
 from simstudy.usercode.program import Program
 
@@ -21,9 +24,22 @@ class Run:
     interrupts: Interrupts
     say: Callable[[str], None]
     tick: Callable[[], None]
-    """To be called often while waiting."""
+    """A back end calls this often while it waits."""
     logs: Path
+    keep_output: Callable[[str], None]
+
+    def scenarios_of(self, batch: Batch) -> dict[int, Scenario]:
+        return {span.scenario: self.scenarios[span.scenario] for span in batch.spans}
+
+    def receive(self, batch: Batch, report: Report) -> bool:
+        """Take in a report. Returns whether the batch is still wanted; if not, stop it."""
+        if report.output:
+            self.keep_output(report.output)
+        is_wanted = self.queue.receive(batch, report)
+        if report.problem:
+            raise RunError(report.problem)
+        return is_wanted
 
 
 Backend = Callable[[Run], AbstractContextManager[Callable[[], None]]]
-"""Starts workers, and yields a function that computes until the queue is empty."""
+"""Starts workers, and yields a function that computes until the queue is drained."""

@@ -4,8 +4,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from simstudy.engine.backends.automatic import on_this_machine
 from simstudy.engine.backends.base import Backend
-from simstudy.engine.backends.single import in_process
+from simstudy.engine.backends.single import on_one_runner
 from simstudy.errors import InputError
 
 MAX_WORKERS = 1024
@@ -19,8 +20,10 @@ def choose(
     if workers is not None and workers not in range(MAX_WORKERS + 1):
         raise InputError(f"workers must be a whole number from 0 to {MAX_WORKERS}, not {workers}")
     if workers == 0:
-        return in_process
-    # Imported here, since Dask takes a while to load and `--workers 0` does without it.
+        return on_one_runner
+    if workers is client is scheduler is cluster is None:
+        return on_this_machine
+    # Imported here, since Dask takes a while to load and the two above may do without it.
     from simstudy.engine.backends import batch_system, local, running_cluster
 
     if cluster is not None:

@@ -19,9 +19,9 @@ def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], Non
         stack.enter_context(patches.spawning_cleanly())
         stack.enter_context(patches.tls_repaired())
         stack.enter_context(dask.config.set(OWN_CLUSTER_CONFIG))
-        with patches.ctrl_c_blocked():
+        with patches.stop_signals_blocked():
             cluster = LocalCluster(
-                n_workers=min(workers or CPU_COUNT, run.queue.rows_left),
+                n_workers=min(workers or CPU_COUNT, run.queue.pace.rows_left),
                 threads_per_worker=1,
                 processes=True,
                 host="127.0.0.1",

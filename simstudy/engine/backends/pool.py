@@ -1,17 +1,15 @@
-"""Keeping a Dask cluster's workers fed, while they join and leave.
-
-Each batch is pinned to a worker. So a worker with other versions gets no work, few results wait
-uncollected, and it is known what a lost worker was running.
-"""
+"""Keeping a Dask cluster busy: a bounded window of batches, collected as they complete."""
 
 import asyncio
+import operator
 import pickle
 import pkgutil
 import queue
-import warnings
-from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 from typing import Any
 from uuid import uuid4
@@ -19,19 +17,27 @@ from uuid import uuid4
 from distributed import KilledWorker
 
 from simstudy import software
+from simstudy.engine.backends import task
 from simstudy.engine.backends.base import Run
-from simstudy.engine.batch import run_batch
-from simstudy.errors import InputError, RunError, describe
+from simstudy.engine.backends.roster import Roster
+from simstudy.engine.runner.report import Report
+from simstudy.errors import InputError, RunError
 from simstudy.model.batch import Batch
-from simstudy.patches import keep_freed_memory
 
-BATCHES_PER_WORKER = 2
-POLL_SECONDS = 0.25
-PATIENCE_SECONDS = 5.0
+# One runs while the next waits at its worker.
+BATCHES_PER_THREAD = 2
+# An adaptive cluster grows only while each thread has five seconds of work waiting.
+BATCHES_PER_FOREIGN_THREAD = 8
+WAIT_SECONDS = 0.1
+LAST_REPORT_SECONDS = 3.0
 LOOPBACK_HTTP = "127.0.0.1:0"
 OWN_CLUSTER_CONFIG = {
-    # A user's function may hold the GIL for long, and its worker is not dead for that.
-    "distributed.scheduler.worker-ttl": None,
+    # No study's code runs in a worker, so one that is silent for this long is lost.
+    "distributed.scheduler.worker-ttl": "30s",
+    # The queue counts lost workers, so it must hear of each.
+    "distributed.scheduler.allowed-failures": 0,
+    # Or else a nanny is closed for good if its worker happens to be restarting just then.
+    "distributed.deploy.lost-worker-timeout": "365d",
     "distributed.scheduler.active-memory-manager.start": False,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -39,21 +45,13 @@ OWN_CLUSTER_CONFIG = {
 
 
 @dataclass
-class _Worker:
-    address: str
-    program: Any = None
-    """The Dask future of its copy of the program, once its versions have been checked."""
-    refusal: str | None = None
-    tasks: dict[Future[Any], Batch | None] = field(default_factory=dict)
-    """None stands for the check of its versions."""
-    futures: set[Any] = field(default_factory=set)
-    """The Dask futures that are still held on it."""
-
-
-def _receive(payload: bytes, is_ours: bool) -> Any:
-    if is_ours:
-        keep_freed_memory()
-    return pickle.loads(payload)
+class _Submitted:
+    batch: Batch
+    future: Any
+    allowed: list[str] | None
+    at: float = field(default_factory=monotonic)
+    attempt: str | None = None
+    """It changes when Dask has begun the batch again on another worker."""
 
 
 class Pool:
@@ -66,136 +64,126 @@ class Pool:
         waiting_for: str,
         tend: Callable[[], None] = lambda: None,
     ) -> None:
-        self._run, self._client, self._is_ours = run, client, is_ours
-        self._waiting_for, self._tend = waiting_for, tend
-        self._workers: dict[str, _Worker] = {}
-        self._finished: queue.SimpleQueue[tuple[_Worker, Future[Any]]] = queue.SimpleQueue()
-        self._polled_at = 0.0
-        self._complain_at = monotonic() + PATIENCE_SECONDS
-        self._any_admitted = False
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            # Not pinned, which also wakes an adaptive cluster that has no workers.
-            self._payload = self._submit(None, bytes, pickle.dumps(run.program))
+        self._run, self._client, self._tend = run, client, tend
+        self._roster = Roster(client, run.say, waiting_for)
+        self._per_thread = BATCHES_PER_THREAD if is_ours else BATCHES_PER_FOREIGN_THREAD
+        self._id = f"simstudy-{uuid4().hex}"
+        self._submitted: dict[str, _Submitted] = {}
+        self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        """What Dask's threads leave for this one to do."""
 
     def __enter__(self) -> Callable[[], None]:
+        self._client.set_metadata(self._id, pickle.dumps(self._run.program))
+        self._client.subscribe_topic(
+            self._id, lambda event: self._news.put(partial(self._hear, *event[1]))
+        )
         return self.drain
 
-    def __exit__(self, *_: Any) -> None:
-        for worker in self._workers.values():
-            for task, batch in worker.tasks.items():
-                if batch and task.done() and not task.cancelled() and not task.exception():
-                    self._run.queue.finish(batch, task.result())
-            self._forget(worker)
-        self._payload.release()
+    def __exit__(self, *_: object) -> None:
+        """Collect what has finished. A worker that does not answer is not waited for."""
+        deadline = monotonic() + LAST_REPORT_SECONDS
+        try:
+            if self._client.status == "running":
+                ending = self._in_background(self._end_run())
+                while self._submitted and self._roster.threads and monotonic() < deadline:
+                    with suppress(RunError, InputError):
+                        self._take_news()
+                wait([ending], max(deadline - monotonic(), 0))
+        finally:
+            for key in list(self._submitted):
+                self._withdraw(key)
+        with suppress(Exception):  # The scheduler may be gone.
+            self._client.unsubscribe_topic(self._id)
+            self._client.sync(
+                self._client.scheduler.set_metadata,
+                keys=[self._id],
+                value=None,
+                callback_timeout=LAST_REPORT_SECONDS,
+            )
+
+    async def _end_run(self) -> None:
+        with suppress(Exception):
+            await self._client.run(task.end_run, self._id, on_error="ignore", asynchronous=True)
 
     def drain(self) -> None:
-        while self._run.queue.rows_left:
+        while not self._run.queue.is_drained:
             self._run.interrupts.check()
-            if monotonic() - self._polled_at > POLL_SECONDS:
-                self._poll()
-                for _ in range(BATCHES_PER_WORKER):
-                    for worker in self._workers.values():
-                        self._feed(worker)
-            try:
-                worker, task = self._finished.get(timeout=POLL_SECONDS)
-            except queue.Empty:
-                pass
-            else:
-                self._collect(worker, task)
+            self._tend()
+            self._roster.refresh()
+            self._top_up()
+            self._take_news()
             self._run.tick()
 
-    def _submit(self, worker: _Worker | None, function: Any, *arguments: Any) -> Any:
-        pinned = [worker.address] if worker else None
+    def _top_up(self) -> None:
+        roster = self._roster
+        allowed = roster.usable if roster.has_refused else None
+        # A batch that is kept from refused workers would wait for ever if the others left.
+        for key, submitted in list(self._submitted.items()):
+            if submitted.allowed and set(submitted.allowed).isdisjoint(roster.usable):
+                self._run.queue.lose(self._withdraw(key))
+        # With no worker, the batches that wait make an adaptive cluster start one.
+        threads = roster.threads if roster.has_refused else max(roster.threads, 1)
+        while len(self._submitted) < self._per_thread * threads:
+            if (batch := self._run.queue.take(threads)) is None:
+                return
+            self._submit(batch, allowed)
+
+    def _in_background(self, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)
+
+    def _submit(self, batch: Batch, allowed: list[str] | None) -> None:
         key = f"simstudy-{uuid4().hex}"
-        future = self._client.submit(function, *arguments, key=key, workers=pinned)
-        if worker:
-            worker.futures.add(future)
-        return future
+        work = pickle.dumps((batch, self._run.scenarios_of(batch)))
+        # The task names only standard functions, so a worker without simstudy can read and fail it.
+        compute = (pkgutil.resolve_name, f"{task.__name__}:compute")
+        graph = {key: (operator.call, compute, self._id, software.VERSIONS, work)}
+        future = self._client.get(graph, key, sync=False, workers=allowed)
+        self._submitted[key] = _Submitted(batch, future, allowed)
 
-    def _start(self, worker: _Worker, batch: Batch | None, function: Any, *arguments: Any) -> None:
-        future = self._submit(worker, function, *arguments)
-
-        # On the client's event loop, since waiting for a result that died with its worker blocks.
+        # Waiting for a result that died with its worker blocks, so it is left to the event loop.
         async def fetch() -> Any:
-            try:
-                return await self._client.gather(future, asynchronous=True)
-            finally:
-                worker.futures.discard(future)
-                future.release()
+            return await self._client.gather(future, asynchronous=True)
 
-        task = asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
-        worker.tasks[task] = batch
-        task.add_done_callback(lambda task: self._finished.put((worker, task)))
+        self._in_background(fetch()).add_done_callback(
+            lambda fetched: self._news.put(partial(self._collect, key, fetched))
+        )
 
-    def _feed(self, worker: _Worker) -> None:
-        busy = list(worker.tasks.values())
-        has_suspect = any(batch and batch.deaths is not None for batch in busy)
-        if worker.program is None or has_suspect or len(busy) >= BATCHES_PER_WORKER:
+    def _take_news(self) -> None:
+        with suppress(queue.Empty):
+            self._news.get(timeout=WAIT_SECONDS)()
+
+    def _hear(self, key: str, attempt: str, report: bytes) -> None:
+        """Take in a report on a batch that is still running."""
+        if (submitted := self._submitted.get(key)) is None:
             return
-        if batch := self._run.queue.take(len(self._workers), idle=not busy):
-            scenario = self._run.scenarios[batch.scenario]
-            self._start(worker, batch, run_batch, worker.program, scenario, batch)
-
-    def _poll(self) -> None:
-        self._tend()
-        try:
-            present = self._client.nthreads()
-        except Exception as error:
-            raise RunError(f"lost the connection to the scheduler: {describe(error)}") from error
-        self._polled_at = monotonic()
-        for address in self._workers.keys() - present.keys():
-            self._lose(self._workers[address])
-        for address in present.keys() - self._workers.keys():
-            worker = self._workers[address] = _Worker(address)
-            # A standard function, so that a worker without simstudy answers with an error.
-            self._start(worker, None, pkgutil.resolve_name, "simstudy.software:VERSIONS")
-        refusals = [worker.refusal for worker in self._workers.values()]
-        if refusals and all(refusals) and not self._any_admitted:
-            raise InputError(f"no worker can be used; {refusals[0]}")
-        if not all(refusals):
-            self._complain_at = monotonic() + PATIENCE_SECONDS
-        elif monotonic() > self._complain_at:
-            self._run.say(f"Waiting for {self._waiting_for}")
-            self._complain_at = monotonic() + 60 * PATIENCE_SECONDS
-
-    def _collect(self, worker: _Worker, task: Future[Any]) -> None:
-        if task not in worker.tasks:
-            return
-        batch = worker.tasks[task]
-        try:
-            result = task.result()
-        except (KilledWorker, CancelledError):
-            self._lose(worker)
-            return
-        except Exception as error:
-            if batch:
-                raise RunError(
-                    f"the worker at {worker.address} failed: {describe(error)}"
-                ) from error
-            self._refuse(worker, f"cannot load simstudy ({describe(error)})")
+        self._roster.has_served = True
+        if submitted.attempt not in (None, attempt):
+            self._run.queue.lose(self._withdraw(key))
+        elif self._run.receive(submitted.batch, pickle.loads(report)):
+            submitted.attempt = attempt
         else:
-            if batch:
-                self._run.queue.finish(batch, result)
-            elif mismatch := software.differences(result):
-                self._refuse(worker, f"has {mismatch}")
-            else:
-                worker.program = self._submit(worker, _receive, self._payload, self._is_ours)
-                self._any_admitted = True
-        del worker.tasks[task]
-        self._feed(worker)
+            self._withdraw(key)
 
-    def _refuse(self, worker: _Worker, reason: str) -> None:
-        worker.refusal = f"the worker at {worker.address} {reason}"
-        self._run.say(f"Refused: {worker.refusal}.")
-
-    def _lose(self, worker: _Worker) -> None:
-        for batch in filter(None, worker.tasks.values()):
+    def _collect(self, key: str, fetched: Future[bytes]) -> None:
+        if key not in self._submitted:
+            return
+        submitted_at = self._submitted[key].at
+        batch = self._withdraw(key)
+        try:
+            report = pickle.loads(fetched.result())
+        except (KilledWorker, CancelledError):
             self._run.queue.lose(batch)
-        self._forget(self._workers.pop(worker.address))
+        except Exception as error:
+            self._run.receive(batch, Report(is_last=True))
+            # The batches that were submitted with this one have likely failed for the same reason.
+            if submitted_at > self._roster.looked_at:
+                self._roster.look_into(error)
+        else:
+            self._roster.has_served = True
+            self._run.receive(batch, report)
 
-    def _forget(self, worker: _Worker) -> None:
-        worker.tasks.clear()
-        # This also ends the waits for them. Cancelling those would make Dask log tracebacks.
-        for future in worker.futures.copy():
-            future.release()
+    def _withdraw(self, key: str) -> Batch:
+        """Release a task, which also stops it. Cancelling would make Dask log tracebacks."""
+        submitted = self._submitted.pop(key)
+        submitted.future.release()
+        return submitted.batch

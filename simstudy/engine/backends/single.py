@@ -1,19 +1,35 @@
-"""One batch after another, with no Dask."""
+"""One runner, supervised by the driver itself, with no Dask."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from simstudy.engine.backends.base import Run
-from simstudy.engine.batch import run_batch
+from simstudy.engine.runner.supervisor import Stop, Supervisor
+from simstudy.model.batch import Batch
+
+REPORT_SECONDS = 0.2
 
 
 @contextmanager
-def in_process(run: Run) -> Iterator[Callable[[], None]]:
-    def drain() -> None:
-        while batch := run.queue.take(workers=1):
-            scenario = run.scenarios[batch.scenario]
-            run.queue.finish(batch, run_batch(run.program, scenario, batch, run.interrupts))
-            run.interrupts.check()
-            run.tick()
+def on_one_runner(run: Run, until: Stop = lambda: False) -> Iterator[Callable[[], None]]:
+    """Draining ends early once `until` returns true."""
+    with Supervisor(run.program) as supervisor:
+        yield partial(_drain, run, supervisor, until)
 
-    yield drain
+
+def _drain(run: Run, supervisor: Supervisor, until: Stop) -> None:
+    while not until() and (batch := run.queue.take(workers=1)):
+        _compute(run, supervisor, batch, until)
+        run.interrupts.check()
+
+
+def _compute(run: Run, supervisor: Supervisor, batch: Batch, until: Stop) -> None:
+    is_wanted = True
+
+    def stop() -> bool:
+        return not is_wanted or run.interrupts.is_requested() or until()
+
+    for report in supervisor.run(batch, run.scenarios_of(batch), REPORT_SECONDS, stop):
+        is_wanted = run.receive(batch, report)
+        run.tick()

@@ -1,0 +1,110 @@
+"""This checkout beside release 0.1.0: cheap replications, a small study and, on request, `paper`.
+
+python released.py [paper]
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from common import command, print_machine, seconds, watched_run, write_study
+
+ROOT = Path(__file__).parents[1]
+RELEASE = "2ec08bc"
+REPEATS = 3
+CHEAP_ROWS = 1_000_000
+CODE = """
+from scipy import special
+
+def generate(rng, n, mu):
+    return rng.normal(mu, 1, n)
+
+def t_interval(data, rng, n, mu):
+    error = data.mean() - mu
+    half_width = special.stdtrit(n - 1, 0.975) * data.std(ddof=1) / n**0.5
+    return {
+        "error": error,
+        "squared_error": error**2,
+        "covers": abs(error) <= half_width,
+        "rejects": abs(data.mean()) > half_width,
+    }
+"""
+STUDY = {
+    "experiment": "interval.py:generate",
+    "methods": "interval.py:t_interval",
+    "grid": {"n": [5, 20], "mu": [0, 0.5]},
+}
+
+
+def timed(source, study, rows, *options, cores=None):
+    """The wall seconds of `simstudy run` into a new folder, with the package in `source`."""
+    with tempfile.TemporaryDirectory() as out:
+        return seconds(
+            subprocess.run,
+            command("run", study, "--out", out, "--replications", rows // 4, *options),
+            cwd=source,
+            check=True,
+            capture_output=True,
+            preexec_fn=cores and (lambda: os.sched_setaffinity(0, cores)),
+        )
+
+
+def compare(title, first, second):
+    """Take turns, so that the machine's drift falls on both."""
+    times = [(first(), second()) for _ in range(REPEATS)]
+    a, b = map(statistics.median, zip(*times, strict=True))
+    print(f"{title}: {a:.1f} s and {b:.1f} s, a ratio of {a / b:.2f}", flush=True)
+
+
+def cheap(folder, release):
+    (folder / "interval.py").write_text(CODE)
+    study, one_core = write_study(folder, STUDY), {min(os.sched_getaffinity(0))}
+    for source in (release, ROOT):
+        timed(source, study, 80)  # This fills the caches of bytecode and fonts.
+    compare(
+        "80 rows with the defaults, 0.1.0 and now",
+        lambda: timed(release, study, 80),
+        lambda: timed(ROOT, study, 80),
+    )
+    alone = (study, CHEAP_ROWS, "--no-figures", "--workers=0")
+    compare(
+        f"{CHEAP_ROWS:,} rows on one core, 0.1.0 and now",
+        lambda: timed(release, *alone, cores=one_core),
+        lambda: timed(ROOT, *alone, cores=one_core),
+    )
+    compare(
+        f"{CHEAP_ROWS:,} rows now, on one worker and on two",
+        lambda: timed(ROOT, study, CHEAP_ROWS, "--no-figures", "--workers=1"),
+        lambda: timed(ROOT, study, CHEAP_ROWS, "--no-figures", "--workers=2"),
+    )
+
+
+def paper(folder, release):
+    for name, source in (("0.1.0", release), ("Now", ROOT)):
+        # This fills Numba's cache.
+        watched_run(
+            "paper", folder / f"warm-{name}", "--replications=1", "--no-figures", cwd=source
+        )
+        wall, driver, worker = watched_run("paper", folder / name, cwd=source)
+        print(
+            f"{name}: `paper` takes {wall:.0f} s; the driver's peak is {driver / 1e6:.0f} MB, "
+            f"and that of a worker with its children {worker / 1e6:.0f} MB",
+            flush=True,
+        )
+
+
+def main(folder):
+    print_machine()
+    release = folder / "release"
+    release.mkdir()
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
+    subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+    (paper if sys.argv[1:] == ["paper"] else cheap)(folder, release)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

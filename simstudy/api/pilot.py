@@ -1,0 +1,83 @@
+"""Timing a few replications, to estimate what a whole study takes."""
+
+from contextlib import suppress
+from time import monotonic
+
+import numpy as np
+
+from simstudy.api import errands
+from simstudy.engine.runner.report import Report
+from simstudy.engine.runner.supervisor import Supervisor
+from simstudy.errors import RunError
+from simstudy.experiment import call_with
+from simstudy.model.batch import Batch, Span
+from simstudy.numeric import Array
+from simstudy.studyfile.study import Study
+
+PILOT_SECONDS = 8.0
+PILOT_SCENARIOS = 200
+SCENARIO_SECONDS = 0.02
+SCENARIO_REPLICATIONS = 20
+LONGEST_STEP_SECONDS = 60.0
+SHOWN_FAILURES = 5
+
+
+def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> tuple[Array, float]:
+    """Return the seconds of a replication of each scenario, and the bytes of the largest.
+
+    A scenario that is not timed gets its guess, scaled by those that are. `notes` is added to.
+    """
+    guessed = np.array(study.costs)
+    shuffled = np.random.default_rng(0).permutation(open_scenarios)[:PILOT_SCENARIOS].tolist()
+    # Where some scenario is slow, the cheap ones first show whether there is time for it.
+    order = sorted(shuffled, key=guessed.__getitem__) if guessed.max() > 1 else shuffled
+    timed: dict[int, float] = {}
+    failures: dict[str, None] = {}
+    spent = peak = 0.0
+    with Supervisor(study.program) as supervisor:
+        for index in order:
+            scale = sum(timed.values()) / guessed[list(timed)].sum() if timed else 0.0
+            if spent + 2 * scale * guessed[index] > PILOT_SECONDS:
+                continue
+            started, report = monotonic(), _sample(supervisor, study, index)
+            for kind in (rows.kind for rows in report.rows):
+                failures |= dict.fromkeys(filter(None, [kind.message, *dict(kind.errors).values()]))
+            for _, count, seconds in report.timings:
+                timed[index], spent = seconds / count * len(study.program.methods), spent + seconds
+            if not report.timings:
+                spent += monotonic() - started
+            if report.running:
+                timed[index] = report.running_seconds
+                notes.append(
+                    f"The pilot was stopped at {study.outline.name_of(index)}, where "
+                    f"{report.running.stage} took over {LONGEST_STEP_SECONDS:g} s. "
+                    "The study may take far longer than estimated."
+                )
+        notes += [f"In the pilot, this failed: {text}" for text in list(failures)[:SHOWN_FAILURES]]
+        if not timed:
+            return guessed, 0.0
+        slowest = max(timed, key=timed.__getitem__)
+        if timed[slowest] < LONGEST_STEP_SECONDS:
+            with suppress(RunError):
+                scenario = study.scenarios[slowest]
+                peak = supervisor.call(
+                    errands.peak_memory, scenario, limit=2 * LONGEST_STEP_SECONDS
+                )
+    estimate = guessed * sum(timed.values()) / guessed[list(timed)].sum()
+    estimate[list(timed)] = list(timed.values())
+    untimed = [index for index in open_scenarios if index not in timed]
+    return estimate, max([peak, *_stated_memory(study, untimed)])
+
+
+def _sample(supervisor: Supervisor, study: Study, index: int) -> Report:
+    methods = tuple(range(len(study.program.methods)))
+    batch = Batch([Span(index, methods, np.arange(SCENARIO_REPLICATIONS))], SCENARIO_SECONDS)
+    return supervisor.run_whole(batch, {index: study.scenarios[index]}, LONGEST_STEP_SECONDS)
+
+
+def _stated_memory(study: Study, scenarios: list[int]) -> list[float]:
+    program = study.program
+    with program.code.active():
+        if (memory := program.experiment.memory) is None:
+            return []
+        return [call_with(memory, **program.realise(study.scenarios[i].factors)) for i in scenarios]

@@ -1,0 +1,40 @@
+"""The default: one runner at once, and a worker for each core if the work is worth their start."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from time import monotonic
+
+from simstudy.engine.backends.base import Run
+from simstudy.engine.backends.single import on_one_runner
+
+# Dask takes about half of this to start and stop.
+WORTH_WORKERS_SECONDS = 5.0
+# Until then the estimate rests on a guess.
+FIRST_LOOK_SECONDS = 2.0
+
+
+@contextmanager
+def on_this_machine(run: Run) -> Iterator[Callable[[], None]]:
+    pace, started = run.queue.pace, monotonic()
+
+    def is_worth_workers() -> bool:
+        has_looked = pace.compute_seconds > 0 or monotonic() - started > FIRST_LOOK_SECONDS
+        return has_looked and pace.rows_left > 1 and pace.seconds_left > WORTH_WORKERS_SECONDS
+
+    with ExitStack() as stack:
+        alone = stack.enter_context(on_one_runner(run, until=is_worth_workers))
+        together: Callable[[], None] | None = None
+
+        def drain() -> None:
+            nonlocal together
+            if together is None:
+                alone()
+                if run.queue.is_drained:
+                    return
+                from simstudy.engine.backends.local import on_local_cluster
+
+                stack.close()
+                together = stack.enter_context(on_local_cluster(None, run))
+            together()
+
+        yield drain

@@ -1,0 +1,100 @@
+"""The work that waits, in the order in which it is to be done."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from simstudy.model.batch import Cell, Span
+from simstudy.model.rows import TRIAL
+
+# The lines of waiting work. One is served only when those before it are empty.
+READY, DOUBTFUL, PUT_OFF = range(3)
+
+
+def _split(span: Span, test: Callable[[Cell], bool]) -> Iterator[tuple[bool, Span]]:
+    """Yield the span's part for the methods that pass `test`, and that for the others."""
+    for passes in (True, False):
+        methods = tuple(m for m in span.methods if test((span.scenario, m)) == passes)
+        if methods:
+            yield passes, replace(span, methods=methods)
+
+
+class Backlog:
+    """Scenarios take turns, so that each is timed early and a partial run covers the grid."""
+
+    def __init__(self, is_doubtful: Callable[[Cell], bool]) -> None:
+        self._is_doubtful = is_doubtful
+        self.lines: list[deque[Span]] = [deque(), deque(), deque()]
+        self.proven: set[Cell] = set()
+        """The cells with a fit that did not fail. The others get only their trial."""
+        self._held: dict[int, list[Span]] = defaultdict(list)
+        self._ranks: dict[int, dict[tuple[int, int], int | None]] = defaultdict(dict)
+        """Each scenario's methods and replications that are PUT_OFF or, with None, dropped."""
+
+    @property
+    def has_held(self) -> bool:
+        return bool(self._held)
+
+    def refill(self, spans: Iterable[Span]) -> None:
+        """Replace all that waits."""
+        self._held.clear()
+        for line in self.lines:
+            line.clear()
+        for span in spans:
+            is_trial = span.replications < TRIAL
+            if all((span.scenario, method) in self.proven for method in span.methods):
+                is_trial[:] = True
+            if is_trial.any():
+                self.add(replace(span, replications=span.replications[is_trial]))
+            if not is_trial.all():
+                rest = replace(span, replications=span.replications[~is_trial])
+                self._held[span.scenario].append(rest)
+        for scenario in self._held.keys() - {span.scenario for span in self.lines[READY]}:
+            self.release(scenario)
+
+    def add(self, span: Span) -> None:
+        if not self._ranks.get(span.scenario):
+            self._add_ordinary(span)
+            return
+        ordinary, put_off = span.everything(), ~span.everything()
+        for (method, replication), rank in self._ranks[span.scenario].items():
+            at = int(np.searchsorted(span.replications, replication))
+            if method in span.methods and replication in span.replications[at : at + 1]:
+                place = span.methods.index(method), at
+                ordinary[place], put_off[place] = False, rank == PUT_OFF
+        self.lines[PUT_OFF] += span.parts(put_off)
+        for part in span.parts(ordinary):
+            self._add_ordinary(part)
+
+    def _add_ordinary(self, span: Span) -> None:
+        for is_doubtful, part in _split(span, self._is_doubtful):
+            self.lines[DOUBTFUL if is_doubtful else READY].append(part)
+
+    def rank(self, span: Span, rank: int | None) -> None:
+        """From now on, add these rows as PUT_OFF or, with None, not at all."""
+        rows = ((m, r) for m in span.methods for r in span.replications.tolist())
+        self._ranks[span.scenario].update(dict.fromkeys(rows, rank))
+
+    def release(self, scenario: int) -> None:
+        """Let the work beyond the trial go, for each method that has had a success."""
+        for span in self._held.pop(scenario, []):
+            for is_proven, part in _split(span, self.proven.__contains__):
+                (self.add if is_proven else self._held[scenario].append)(part)
+
+    def sort_again(self) -> None:
+        """Call this when a cell has become doubtful, or may have ceased to be."""
+        spans = [*self.lines[READY], *self.lines[DOUBTFUL]]
+        self.lines[READY].clear()
+        self.lines[DOUBTFUL].clear()
+        for span in spans:
+            self._add_ordinary(span)
+
+    def take(self, rank: int, most_rows: float) -> Span:
+        """Take `most_rows` of the next span in a line, and at least one replication."""
+        span = self.lines[rank].popleft()
+        size = max(int(most_rows / len(span.methods)), 1)
+        if size < len(span.replications):
+            self.lines[rank].append(replace(span, replications=span.replications[size:]))
+        return replace(span, replications=span.replications[:size])

@@ -1,0 +1,122 @@
+"""Calling a user's function so that it leaves the process as it found it."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TypeVar
+
+from simstudy.errors import describe
+from simstudy.usercode.generators import LazyGlobals, global_generators_kept
+from simstudy.usercode.program import Program
+
+FAULTS = (Exception, SystemExit)
+# Beside a call that takes longer than this, seeding costs next to nothing.
+QUICK_SECONDS = 0.002
+MAX_WARNINGS = 5
+
+T = TypeVar("T")
+
+# It changes in a forked child. Asking for the process id after each call would cost more.
+_process = object()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=lambda: globals().update(_process=object()))
+
+
+def _exit_forked_child() -> None:
+    """A child that leaves the user's function must not go on as a second runner."""
+    code = getattr(sys.exception(), "code", sys.exception())
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+@contextmanager
+def isolated(program: Program, lazy_globals: LazyGlobals | None = None) -> Iterator["Isolation"]:
+    """Load all of the study's code, in one order, so that what it sets holds from the first fit.
+
+    A runner gives `lazy_globals`, since it can notice every use of a global generator.
+    """
+    with program.code.active() as caught, global_generators_kept():
+        for target in program.code.targets:
+            program.code.find(target)
+        try:
+            yield Isolation(program, caught, lazy_globals)
+        finally:
+            caught.clear()
+
+
+@dataclass(slots=True)
+class Use:
+    """A user's function in one scenario."""
+
+    scenario: str
+    purpose: str
+    is_quick: bool = False
+    """Whether its last call was so short that seeding would matter."""
+
+
+class Isolation:
+    def __init__(
+        self,
+        program: Program,
+        caught: list[warnings.WarningMessage],
+        lazy_globals: LazyGlobals | None,
+    ) -> None:
+        self.program, self.caught = program, caught
+        self._globals = lazy_globals or LazyGlobals()
+        # A call that timed out on unseeded draws could not be taken back.
+        self._seeds_lazily = lazy_globals is not None and program.timeout is None
+        self._folder, self._filters = os.getcwd(), list(warnings.filters)  # noqa: PTH109
+        self._hooks = sys.stdin, sys.stdout, sys.stderr, warnings.showwarning
+
+    def call(self, use: Use, action: Callable[..., T], replication: int, *arguments: object) -> T:
+        """Return `action(replication, *arguments)`, with the global generators seeded for it."""
+        is_seeded, n_warnings = not use.is_quick, len(self.caught)
+        lazy, code = self._globals, self.program.code
+        if is_seeded or lazy.is_numpy_used or lazy.is_python_used or code.generators:
+            seed = f"{self.program.seed} {use.scenario} {replication} {use.purpose} "
+            lazy.seed(seed, everything=is_seeded)
+            code.seed(seed)
+        process, started = _process, perf_counter()
+        try:
+            # NumPy keeps its error handling and print options in the context.
+            result = copy_context().run(action, replication, *arguments)
+        except FAULTS:
+            if not lazy.has_new_use() or is_seeded:
+                raise
+        else:
+            use.is_quick = self._seeds_lazily and perf_counter() - started < QUICK_SECONDS
+            if not lazy.has_new_use() or is_seeded:
+                return result
+        finally:
+            if process is not _process:
+                _exit_forked_child()
+            sys.stdin, sys.stdout, sys.stderr, warnings.showwarning = self._hooks
+            if warnings.filters != self._filters:
+                self._reset_warnings()
+        # It drew from a generator that it had left alone so far, and which was not seeded.
+        del self.caught[n_warnings:]
+        use.is_quick = False
+        self.go_home()
+        return self.call(use, action, replication, *arguments)
+
+    def go_home(self) -> None:
+        """Restore the working folder, unless the code has deleted it."""
+        try:  # noqa: SIM105  `suppress` is too slow for a cheap replication.
+            os.chdir(self._folder)
+        except OSError:
+            pass
+
+    def _reset_warnings(self) -> None:
+        warnings.resetwarnings()
+        warnings.filters[:] = self._filters  # type: ignore[index]
+
+    def take_warnings(self) -> dict[str, None]:
+        """Return the first few distinct warnings since the last call, as an ordered set."""
+        texts = dict.fromkeys(describe(warning.message)[:300] for warning in self.caught)
+        self.caught.clear()
+        self._reset_warnings()  # A filter that shows a warning once must show it again.
+        return dict.fromkeys(list(texts)[:MAX_WARNINGS])

@@ -1,0 +1,1 @@
+"""The child process in which all of a study's code runs, and its supervision."""

@@ -1,0 +1,86 @@
+"""What a supervisor learns of a batch from its runner's messages, and passes on."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from simstudy.engine.runner import messages
+from simstudy.model.batch import Step
+from simstudy.model.rows import Kind, PackedRow, Rows
+
+# Between two looks at a runner, more time than this means that the machine or job was suspended.
+LONGEST_TICK_SECONDS = 0.5
+# A step's clock stands while it imports or compiles code, but for no longer than this.
+LOADING_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class Report:
+    """What has become of a batch since the last report on it."""
+
+    rows: list[Rows] = field(default_factory=list)
+    timings: list[tuple[int, int, float]] = field(default_factory=list)
+    """Each has a scenario, a number of its rows, and the seconds that they took."""
+    output: str = ""
+    running: Step | None = None
+    running_seconds: float = 0.0
+    is_last: bool = False
+    problem: str | None = None
+    """Why no runner can do this work. It is no fault of any one row."""
+
+
+class Watch:
+    """Gathers a runner's rows into columns, and times the step that it is at."""
+
+    def __init__(self) -> None:
+        self._rows: dict[Any, list[tuple[float, ...]]] = defaultdict(list)
+        self._timings: list[Any] = []
+        self.restart()
+
+    def restart(self) -> None:
+        """Get ready for another request."""
+        self.step: Step | None = None
+        self.answer: tuple[Any, str | None] | None = None
+        """The request's result and its error, once it is done."""
+        self._step_seconds = self._loading_seconds = 0.0
+        self._is_loading, self._ticked_at = False, monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """How long the step has run."""
+        return self._step_seconds + max(self._loading_seconds - LOADING_SECONDS, 0)
+
+    def take_in(self, received: list[tuple[Any, ...]]) -> None:
+        now = monotonic()
+        tick, self._ticked_at = min(now - self._ticked_at, LONGEST_TICK_SECONDS), now
+        if self._is_loading:
+            self._loading_seconds += tick
+        else:
+            self._step_seconds += tick
+        step = None
+        for message in received:
+            if message[0] == messages.STEP:
+                step = message
+            elif message[0] == messages.ROW:
+                self.add(message[1])
+            elif message[0] == messages.TIMED:
+                self._timings.append(message[1:])
+                step = self.step = None
+            elif message[0] == messages.LOADING:
+                self._is_loading = message[1]
+            else:
+                self.answer = message[1:]
+        if step:
+            self.step, self._step_seconds, self._loading_seconds = Step(*step[1:]), 0.0, 0.0
+
+    def add(self, row: PackedRow) -> None:
+        self._rows[row[0]].append(row[1])
+
+    def report(self, output: str, *, is_last: bool = False, problem: str | None = None) -> Report:
+        rows = [Rows(Kind(*kind), np.array(numbers)) for kind, numbers in self._rows.items()]
+        timings, self._timings = self._timings, []
+        self._rows.clear()
+        return Report(rows, timings, output, self.step, self.seconds, is_last, problem)

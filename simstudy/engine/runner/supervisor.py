@@ -1,0 +1,179 @@
+"""Running batches in a runner, whatever the code in them does. Every back end does it this way."""
+
+import math
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping
+from time import monotonic
+from typing import Any, Self
+
+from simstudy.engine.runner import child
+from simstudy.engine.runner.process import RunnerProcess
+from simstudy.engine.runner.report import Report, Watch
+from simstudy.errors import RunError
+from simstudy.model.batch import DRAWING, Batch, Step
+from simstudy.model.rows import FAILED, TIMED_OUT, Row
+from simstudy.model.values import Scenario
+from simstudy.usercode.program import Program
+
+POLL_SECONDS = 0.05
+# A batch system ends a job's processes one after another, and that is no fit's fault.
+LAST_WORDS_SECONDS = 1.0
+# The log shows where a step was stopped, if it had run this long.
+SHOWN_AFTER_SECONDS = 10.0
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP")
+
+Stop = Callable[[], bool]
+
+
+def _signal_name(status: int) -> str | None:
+    return next((each.name for each in signal.Signals if each == -status), None)
+
+
+def _ending(status: int) -> str:
+    name = _signal_name(status)
+    if name == "SIGKILL":
+        return "was killed by SIGKILL, as happens when memory runs out"
+    return f"crashed with {name}" if name else f"ended its process with exit status {status}"
+
+
+class Supervisor:
+    """Keeps one runner for a study, and starts another when that has died or was stopped."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._runner: RunnerProcess | None = None
+        self._output, self._watch = "", Watch()
+        self._exit_status: int | None = None
+        """How the runner ended, if it died by itself during the last request."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._runner:
+            self._runner.close()
+            self._runner = None
+
+    def run(
+        self,
+        batch: Batch,
+        scenarios: Mapping[int, Scenario],
+        report_seconds: float,
+        stop: Stop,
+    ) -> Iterator[Report]:
+        """Yield a report every `report_seconds`, and a last one.
+
+        The batch ends early at a crash or a timeout, or once `stop` returns true.
+        """
+        watch = self._watch = Watch()
+        due, problem = monotonic() + report_seconds, None
+        for is_second_try in (False, True):
+            request = child.compute, (batch, scenarios)
+            for _ in self._follow(request, watch, stop, self._program.timeout):
+                if monotonic() > due:
+                    due = monotonic() + report_seconds
+                    yield watch.report(self._take_output())
+            if watch.answer:
+                problem = watch.answer[1]
+            if watch.answer or self._exit_status is None:
+                break
+            if is_second_try:
+                problem = self._blame(watch, self._exit_status, stop)
+            elif step := watch.step:
+                # The cause may lie outside, or in an earlier fit. So it is tried again by itself.
+                batch = Batch.of_one(step.scenario, step.methods, step.replication)
+        yield watch.report(self._take_output(), is_last=True, problem=problem)
+
+    def run_whole(
+        self, batch: Batch, scenarios: Mapping[int, Scenario], longest_step: float = math.inf
+    ) -> Report:
+        """Return the one report on a batch, which is stopped if a step passes `longest_step`."""
+        (report,) = self.run(batch, scenarios, math.inf, lambda: self._watch.seconds > longest_step)
+        if report.problem:
+            raise RunError(report.problem)
+        return report
+
+    def call(self, function: Callable[..., Any], *arguments: Any, limit: float) -> Any:
+        """Return `function(isolation, *arguments)` from the runner, or raise RunError.
+
+        The result must be plain data. `limit` is in seconds.
+        """
+        watch = Watch()
+        request = child.call, (function, *arguments)
+        for _ in self._follow(request, watch, lambda: watch.seconds > limit, None):
+            pass
+        if watch.answer is None:
+            status = self._exit_status
+            raise RunError(
+                f"it took over {limit:g} s" if status is None else f"it {_ending(status)}"
+            )
+        if watch.answer[1]:
+            raise RunError(watch.answer[1])
+        return watch.answer[0]
+
+    def _follow(
+        self, request: object, watch: Watch, stop: Stop, timeout: float | None
+    ) -> Iterator[None]:
+        """Yield after each look at the runner, until it has answered, died or been stopped."""
+        if self._runner and self._runner.exit_status is not None:
+            self.close()
+        try:
+            runner = self._runner = self._runner or RunnerProcess(self._program)
+        except OSError as error:
+            raise RunError(f"cannot start a process for the study's code: {error}") from error
+        watch.restart()
+        self._exit_status = None
+        overdue = None
+        try:
+            runner.send(request)
+            while True:
+                watch.take_in(runner.receive(POLL_SECONDS))
+                if watch.answer:
+                    break
+                self._exit_status = runner.exit_status
+                if self._exit_status is not None:
+                    break
+                if timeout and watch.step and watch.seconds > timeout:
+                    overdue = watch.step
+                if overdue or stop():
+                    if watch.seconds > SHOWN_AFTER_SECONDS or overdue:
+                        runner.show_stack()
+                    break
+                yield
+        finally:
+            if not watch.answer:
+                self._runner = None
+                runner.kill()
+                watch.take_in(runner.receive(0))
+            self._output += runner.take_output(to_the_end=True)
+        if timeout and overdue and overdue == watch.step:
+            self._fail(watch, overdue, TIMED_OUT, f"passed the timeout of {timeout:g} s", timeout)
+
+    def _take_output(self) -> str:
+        output, self._output = self._output, ""
+        return output + (self._runner.take_output(to_the_end=False) if self._runner else "")
+
+    def _blame(self, watch: Watch, status: int, stop: Stop) -> str | None:
+        """Make a second death the step's failure. With no step to blame, return the problem."""
+        if _signal_name(status) in _FROM_OUTSIDE:
+            time.sleep(LAST_WORDS_SECONDS)
+        if stop():
+            return None
+        if watch.step is None:
+            return f"loading the study's code {_ending(status)}:\n{self._output[-1500:]}"
+        self._fail(watch, watch.step, FAILED, _ending(status), 0.0)
+        return None
+
+    def _fail(self, watch: Watch, step: Step, status: str, event: str, seconds: float) -> None:
+        program = self._program
+        for method in step.methods:
+            culprit = program.generator if step.stage == DRAWING else program.methods[method]
+            message = f"{culprit.label}: {step.stage} {event}"
+            row = Row(method, step.replication, status, message, seconds=seconds)
+            watch.add(row.packed(step.scenario))
+        self._output += f"[Replication {step.replication}: {message}]\n"
+        watch.step = None
