@@ -15,7 +15,7 @@ from common import command, print_machine, seconds, watched_run, write_study
 ROOT = Path(__file__).parents[1]
 RELEASE = "2ec08bc"
 REPEATS = 3
-CHEAP_ROWS = 1_000_000
+CHEAP_ROWS = 400_000
 CODE = """
 from scipy import special
 

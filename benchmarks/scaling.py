@@ -7,16 +7,16 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-from common import compute_seconds, print_machine, watched_run
+from common import compute_seconds, keep_freed_memory, print_machine, watched_run
 
 import simstudy
 from simstudy.api.opening import open_study
 from simstudy.engine import queue
-from simstudy.engine.backends.pool import BATCHES_PER_WORKER
-from simstudy.engine.batch import Outcome
+from simstudy.engine.backends.pool import BATCHES_PER_THREAD
 from simstudy.engine.replication import replicator
-from simstudy.model.batch import Batch
-from simstudy.model.rows import Row
+from simstudy.engine.runner.report import Report
+from simstudy.model.batch import Span
+from simstudy.model.rows import OK, Kind, Rows
 
 
 def replication_seconds(study, out):
@@ -39,7 +39,9 @@ def driver_seconds_a_batch(folder):
     spent = []
     for index, rows in enumerate((100, 100, 2100)):
         started = time.process_time()
-        simstudy.run(study, folder / f"{index}", replications=rows, figures=False, quiet=True)
+        simstudy.run(
+            study, folder / f"{index}", replications=rows, workers=2, figures=False, quiet=True
+        )
         spent.append(time.process_time() - started)
     queue.MAX_BATCH_ROWS = usual
     return (spent[2] - spent[1]) / 2000
@@ -47,22 +49,32 @@ def driver_seconds_a_batch(folder):
 
 def simulate(study, seconds, workers, driver_cost):
     """The real queue on a simulated clock, with a driver that serves one batch at a time."""
-    work = queue.Queue(study.costs, lambda *_: None)
+    work = queue.Queue(study.costs, lambda rows: None, None, puts_off=False, has_rounds=False)
     numbers = np.arange(seconds.shape[1])
-    work.add((Batch(i, (0,), numbers) for i in range(len(study.scenarios))), [])
-    slots, free_at = list(range(workers)) * BATCHES_PER_WORKER, [0.0] * workers
+    work.refill((Span(index, (0,), numbers) for index in range(len(seconds))), {})
+    slots, free_at = list(range(workers)) * BATCHES_PER_THREAD, [0.0] * workers
     running, order, now, batches = [], count(), 0.0, 0
-    while work.rows_left:
+    while not work.is_drained:
         while slots and (batch := work.take(workers)):
             worker, now, batches = slots.pop(), now + driver_cost, batches + 1
-            cost = seconds[batch.scenario, batch.replications].sum()
-            free_at[worker] = max(free_at[worker], now) + cost
-            heapq.heappush(running, (free_at[worker], next(order), worker, batch, cost))
-        ended, _, worker, batch, cost = heapq.heappop(running)
+            report = finished(batch, seconds)
+            free_at[worker] = max(free_at[worker], now) + sum(t for _, _, t in report.timings)
+            heapq.heappush(running, (free_at[worker], next(order), worker, batch, report))
+        ended, _, worker, batch, report = heapq.heappop(running)
         now = max(now, ended)
-        work.finish(batch, Outcome([Row(0, number) for number in batch.replications], cost))
+        work.receive(batch, report)
         slots.append(worker)
     return now, batches
+
+
+def finished(batch, seconds):
+    report = Report(is_last=True)
+    for span in batch.spans:
+        times = seconds[span.scenario, span.replications]
+        kind = Kind(span.scenario, 0, OK, "", "", (), (), ())
+        report.rows.append(Rows(kind, np.column_stack([span.replications, times])))
+        report.timings.append((span.scenario, len(times), times.sum()))
+    return report
 
 
 def main(folder):
@@ -75,9 +87,10 @@ def main(folder):
         print(
             f"{workers} workers: {walls[workers]:.0f} s, {serial / walls[workers]:.1%} of it "
             f"({serial:.0f} s) outside drawing, fitting and scoring; "
-            f"a worker's peak memory is {worker_peak / 1e6:.0f} MB"
+            f"the peak memory of a worker with its children is {worker_peak / 1e6:.0f} MB"
         )
     print(f"Two workers are {walls[1] / walls[2]:.2f} times as fast as one")
+    keep_freed_memory()
     study = open_study("paper")
     seconds, cost = replication_seconds(study, folder / "workers-1"), driver_seconds_a_batch(folder)
     print(f"A batch costs the driver {cost * 1e3:.1f} ms; the longest fit, {seconds.max():.1f} s")

@@ -17,12 +17,12 @@ _WITHOUT_EFFECT = ("cli", "configs", "report")
 def source_hash(package: Path) -> str:
     """Hash the code that can change a result, since checkouts may differ under one version."""
     files = {file.relative_to(package): file for file in package.rglob("*.py")}
-    trees = {
-        name.as_posix(): behaviour(ast.parse(file.read_bytes()))
+    hashes = {
+        name.as_posix(): digest(behaviour(ast.parse(file.read_bytes())))
         for name, file in files.items()
         if name.parts[0] not in _WITHOUT_EFFECT
     }
-    return digest(trees)[:8]
+    return digest(hashes)[:8]
 
 
 VERSIONS = {

@@ -88,7 +88,9 @@ def wanted(analysis: Analysis, comparison: Comparison | None) -> Iterator[tuple[
     for metric in analysis.metrics[:MAX_METRICS]:
         mine = cells[cells["metric"] == metric]
         factors, compares = layout.varying(analysis, mine), mine["method"].nunique() > 1
-        has_spread = mine["sd"].max() > 0
+        # The mean of zeros and ones says all that their SD or a box would.
+        is_a_rate = analysis.rows[VALUE + metric].dropna().isin([0, 1]).all()
+        has_spread = mine["sd"].max() > 0 and not is_a_rate
         suits = {
             "mean": len(mine) > 1,
             "sd": has_spread and any(layout.is_numeric(mine, name) for name in factors),
