@@ -14,8 +14,7 @@ from common import command, print_machine, seconds, watched_run, write_study
 
 ROOT = Path(__file__).parents[1]
 RELEASE = "2ec08bc"
-REPEATS = 3
-CHEAP_ROWS = 400_000
+ONE_CORE_ROWS, WORKERS_ROWS = 400_000, 1_000_000
 CODE = """
 from scipy import special
 
@@ -52,9 +51,9 @@ def timed(source, study, rows, *options, cores=None):
         )
 
 
-def compare(title, first, second):
+def compare(repeats, title, first, second):
     """Take turns, so that the machine's drift falls on both."""
-    times = [(first(), second()) for _ in range(REPEATS)]
+    times = [(first(), second()) for _ in range(repeats)]
     a, b = map(statistics.median, zip(*times, strict=True))
     print(f"{title}: {a:.1f} s and {b:.1f} s, a ratio of {a / b:.2f}", flush=True)
 
@@ -65,20 +64,23 @@ def cheap(folder, release):
     for source in (release, ROOT):
         timed(source, study, 80)  # This fills the caches of bytecode and fonts.
     compare(
+        3,
         "80 rows with the defaults, 0.1.0 and now",
         lambda: timed(release, study, 80),
         lambda: timed(ROOT, study, 80),
     )
-    alone = (study, CHEAP_ROWS, "--no-figures", "--workers=0")
+    alone = (study, ONE_CORE_ROWS, "--no-figures", "--workers=0")
     compare(
-        f"{CHEAP_ROWS:,} rows on one core, 0.1.0 and now",
+        3,
+        f"{ONE_CORE_ROWS:,} rows on one core, 0.1.0 and now",
         lambda: timed(release, *alone, cores=one_core),
         lambda: timed(ROOT, *alone, cores=one_core),
     )
     compare(
-        f"{CHEAP_ROWS:,} rows now, on one worker and on two",
-        lambda: timed(ROOT, study, CHEAP_ROWS, "--no-figures", "--workers=1"),
-        lambda: timed(ROOT, study, CHEAP_ROWS, "--no-figures", "--workers=2"),
+        1,
+        f"{WORKERS_ROWS:,} rows now, on one worker and on two",
+        lambda: timed(ROOT, study, WORKERS_ROWS, "--no-figures", "--workers=1"),
+        lambda: timed(ROOT, study, WORKERS_ROWS, "--no-figures", "--workers=2"),
     )
 
 

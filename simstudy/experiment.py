@@ -106,7 +106,7 @@ class BoundFunction:
         self, name: str, label: str, function: Function, params: dict[str, Any], is_builtin: bool
     ) -> None:
         self.name, self.label, self.is_builtin = name, label, is_builtin
-        self._function, self._params = function, params
+        self.function, self._params = function, params
         mutable = (key for key, v in params.items() if isinstance(v, list | dict | np.ndarray))
         self._mutable = [] if is_builtin else list(mutable)
         self.quickly: Function = self if self._mutable else partial(function, **params)
@@ -115,7 +115,7 @@ class BoundFunction:
     def __call__(self, *arguments: Any) -> Any:
         # A function that alters its list must not alter the next replication's.
         copies = {key: deepcopy(self._params[key]) for key in self._mutable}
-        return self._function(*arguments, **(self._params | copies))
+        return self.function(*arguments, **(self._params | copies))
 
     def __deepcopy__(self, memo: Any) -> "BoundFunction":
         return self
@@ -125,10 +125,10 @@ class BoundFunction:
 
     def hook(self, name: str) -> Function | None:
         """Return the function's hook called `name`, with the same parameters filled in."""
-        hook = getattr(self._function, "simstudy_hooks", {}).get(name)
+        hook = getattr(self.function, "simstudy_hooks", {}).get(name)
         if hook is None:
             return None
-        parameters = _parameters(self._function).values()
+        parameters = _parameters(self.function).values()
         params = {p.name: p.default for p in parameters if p.default is not p.empty} | self._params
         return lambda *arguments, **factors: call_with(hook, *arguments, **(factors | params))
 

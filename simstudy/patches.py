@@ -1,6 +1,8 @@
 """Every change that we make to a whole process. Importing this changes nothing."""
 
+import atexit
 import copyreg
+import gc
 import io
 import os
 import random
@@ -102,6 +104,12 @@ def outlive_closed_output() -> None:
             setattr(sys, name, text)
 
 
+def collect_garbage_rarely() -> None:
+    """Spare a command the fifth of its time that Python's collector takes by default."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 # The patches below are for a runner, which is ours alone, so nothing undoes them.
 
 
@@ -124,6 +132,11 @@ def watch_generator_reads(notice: Callable[[], None]) -> None:
     copyreg.pickle(np.random.RandomState, watched(np.random.RandomState.__reduce__))
     if sys.platform != "win32":
         os.register_at_fork(before=notice)
+
+
+def watch_chdir(notice: Callable[[], None]) -> None:
+    """Call `notice` when Python code changes the working folder."""
+    sys.addaudithook(lambda event, _: notice() if event == "os.chdir" else None)
 
 
 def watch_loading(loading: Callable[[], AbstractContextManager[None]]) -> None:

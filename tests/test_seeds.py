@@ -68,6 +68,24 @@ def test_the_streams_are_numpys_in_every_respect(seed):
         assert use(streams.generator(3)) == use(np.random.default_rng(streams.sequence(3)))
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "rng.random()",
+        "(lambda: rng.random())()",
+        "locals()['rng'].random()",
+        "eval('rng').random()",
+    ],
+)
+def test_a_method_gets_its_own_stream_however_it_reaches_it(draw):
+    write("m.py", f"def f(data, rng): return {{'x': {draw}}}")
+    study = toy(methods="m.py:f", grid={"n": 3})
+    opened = open_study(study)
+    streams = Streams(0, opened.scenarios[0].key, opened.program.methods[0].key)
+    expected = [np.random.default_rng(streams.sequence(r)).random() for r in range(10)]
+    assert run(study).replications["x"].tolist() == expected
+
+
 def test_every_scenario_method_replication_and_seed_has_its_own_stream():
     study = toy(grid={"sd": [1e-30, 2e-30]}, methods={"name": "toy.py:jittered", "by": [1, -1]})
     draws = [run(study, seed=seed).replications["estimate"].abs() for seed in (0, 1, 2**32)]

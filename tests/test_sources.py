@@ -46,7 +46,7 @@ def sample(replication=0, **grid):
     with replicator(study.program, study.scenarios[0], []) as replicate:
         trace = replicate.run(replication)
     assert not trace.errors
-    return trace.sample.truth
+    return trace.truth
 
 
 def assert_distributed_as(values, distribution):

@@ -6,7 +6,7 @@ from typing import cast
 
 from simstudy.engine.isolation import Isolation
 from simstudy.engine.replication import Replicator
-from simstudy.experiment import Function, call_with
+from simstudy.experiment import Function, Sample, call_with
 from simstudy.model.values import Scenario
 
 
@@ -23,7 +23,13 @@ def draw(isolation: Isolation, scenario: Scenario, methods: list[int]) -> dict[s
             figure = canvas.blank()
             hook = cast(Function, replicate.experiment.draw)
             with canvas.literal_text():
-                call_with(hook, figure, trace.sample, trace.estimates, **replicate.factors)
+                call_with(
+                    hook,
+                    figure,
+                    Sample(trace.data, trace.truth),
+                    trace.estimates,
+                    **replicate.factors,
+                )
             return canvas.both_formats(figure)
 
 

@@ -125,8 +125,8 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     outcome = outcome or here
     return Replay(
         description,
-        trace.sample.data if trace.sample else None,
-        trace.sample.truth if trace.sample else None,
+        trace.data,
+        trace.truth,
         trace.estimates.get(label),
         outcome.status,
         {_label(study, key): value for key, value in outcome.values.items()},

@@ -211,4 +211,5 @@ def list_everything() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     patches.outlive_closed_output()
+    patches.collect_garbage_rarely()
     app(arguments, prog_name="simstudy")

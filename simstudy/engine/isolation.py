@@ -3,14 +3,15 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from time import perf_counter
-from typing import TypeVar
+from typing import Any
 
 from simstudy.errors import describe
+from simstudy.experiment import Function
 from simstudy.usercode.generators import LazyGlobals, global_generators_kept
 from simstudy.usercode.program import Program
 
@@ -19,7 +20,6 @@ FAULTS = (Exception, SystemExit)
 QUICK_SECONDS = 0.002
 MAX_WARNINGS = 5
 
-T = TypeVar("T")
 
 # It changes in a forked child. Asking for the process id after each call would cost more.
 _process = object()
@@ -48,14 +48,23 @@ def isolated(program: Program, lazy_globals: LazyGlobals | None = None) -> Itera
             caught.clear()
 
 
+class Unseeded(BaseException):
+    """The call drew from a generator that was left unseeded. Make it again, with new arguments."""
+
+
 @dataclass(slots=True)
 class Use:
-    """A user's function in one scenario."""
+    """One of the study's functions in one scenario."""
 
+    function: Function
     scenario: str
     purpose: str
+    is_ours: bool
+    """Our own code needs no isolation."""
+    seconds: float = 0.0
+    """How long its last call took."""
     is_quick: bool = False
-    """Whether its last call was so short that seeding would matter."""
+    """Whether that was so short that seeding would matter."""
 
 
 class Isolation:
@@ -70,12 +79,18 @@ class Isolation:
         # A call that timed out on unseeded draws could not be taken back.
         self._seeds_lazily = lazy_globals is not None and program.timeout is None
         self._folder, self._filters = os.getcwd(), list(warnings.filters)  # noqa: PTH109
+        self.has_moved = False
+        """A runner sets this at each `os.chdir`. After a slow call it is not relied on."""
         self._hooks = sys.stdin, sys.stdout, sys.stderr, warnings.showwarning
 
-    def call(self, use: Use, action: Callable[..., T], replication: int, *arguments: object) -> T:
-        """Return `action(replication, *arguments)`, with the global generators seeded for it."""
-        is_seeded, n_warnings = not use.is_quick, len(self.caught)
-        lazy, code = self._globals, self.program.code
+    def call(self, use: Use, replication: int, *arguments: object) -> Any:
+        """Call the function, with the global generators seeded for this replication."""
+        if use.is_ours:
+            started = perf_counter()
+            result = use.function(*arguments)
+            use.seconds = perf_counter() - started
+            return result
+        is_seeded, lazy, code = not use.is_quick, self._globals, self.program.code
         if is_seeded or lazy.is_numpy_used or lazy.is_python_used or code.generators:
             seed = f"{self.program.seed} {use.scenario} {replication} {use.purpose} "
             lazy.seed(seed, everything=is_seeded)
@@ -83,32 +98,26 @@ class Isolation:
         process, started = _process, perf_counter()
         try:
             # NumPy keeps its error handling and print options in the context.
-            result = copy_context().run(action, replication, *arguments)
-        except FAULTS:
-            if not lazy.has_new_use() or is_seeded:
-                raise
-        else:
-            use.is_quick = self._seeds_lazily and perf_counter() - started < QUICK_SECONDS
-            if not lazy.has_new_use() or is_seeded:
-                return result
+            return copy_context().run(use.function, *arguments)
         finally:
+            use.seconds = perf_counter() - started
+            use.is_quick = self._seeds_lazily and use.seconds < QUICK_SECONDS
             if process is not _process:
                 _exit_forked_child()
             sys.stdin, sys.stdout, sys.stderr, warnings.showwarning = self._hooks
             if warnings.filters != self._filters:
                 self._reset_warnings()
-        # It drew from a generator that it had left alone so far, and which was not seeded.
-        del self.caught[n_warnings:]
-        use.is_quick = False
-        self.go_home()
-        return self.call(use, action, replication, *arguments)
+            if self.has_moved or not use.is_quick:
+                self._go_home()
+            if lazy.has_new_use() and not is_seeded:
+                use.is_quick = False
+                self.caught.clear()
+                raise Unseeded
 
-    def go_home(self) -> None:
-        """Restore the working folder, unless the code has deleted it."""
-        try:  # noqa: SIM105  `suppress` is too slow for a cheap replication.
+    def _go_home(self) -> None:
+        with suppress(OSError):  # The code may have deleted it.
             os.chdir(self._folder)
-        except OSError:
-            pass
+        self.has_moved = False
 
     def _reset_warnings(self) -> None:
         warnings.resetwarnings()

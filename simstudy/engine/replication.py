@@ -1,24 +1,26 @@
 """One replication: draw the data, fit each method, score each fit. A failure becomes a row."""
 
+import dis
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from time import perf_counter
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from simstudy.engine.isolation import FAULTS, Isolation, Use, isolated
+from simstudy.engine.isolation import FAULTS, Isolation, Unseeded, Use, isolated
 from simstudy.engine.seeds import DATA, Streams
 from simstudy.errors import describe
-from simstudy.experiment import BoundFunction, Sample
+from simstudy.experiment import Function, Sample
 from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING
 from simstudy.model.rows import FAILED, NOT_CONVERGED, Row
 from simstudy.model.values import Component, Scenario, Value, parts
 from simstudy.usercode.program import Program
 
+_WAYS_TO_LOCALS = ("locals", "vars", "eval", "exec", "f_locals", "breakpoint", "set_trace")
 _PLAIN_NUMBERS = {float, np.float64, bool, np.bool_, np.int64}
 
 
@@ -27,7 +29,8 @@ class Trace:
     """All that one replication made. Only the rows leave a runner."""
 
     rows: list[Row]
-    sample: Sample | None
+    data: Any
+    truth: Any
     estimates: dict[str, Any]
     errors: list[BaseException]
 
@@ -58,14 +61,27 @@ def replicator(
 
 
 @dataclass(slots=True)
-class _Part:
-    """The generator or a method, made ready for one scenario."""
+class _Method:
+    """A method made ready for one scenario."""
 
-    function: BoundFunction
-    use: Use | None
-    """It is None for our own code, which needs no isolation."""
+    label: str
+    is_builtin: bool
+    use: Use
     streams: Streams
-    metric_uses: Sequence[Use | None] = ()
+    unused_rng: np.random.Generator | None
+    """One generator serves all replications if the method never looks at it."""
+    metrics: list[tuple[Component, Use]]
+
+
+def _ignores_rng(method: Function) -> bool:
+    """Whether the method is a plain function whose code cannot reach its second argument."""
+    if not isinstance(method, FunctionType) or (code := method.__code__).co_argcount < 2:
+        return False
+    mentioned = {*code.co_cellvars, *code.co_names}
+    for step in dis.get_instructions(code):
+        if step.opcode in dis.haslocal:
+            mentioned.update(step.argval if isinstance(step.argval, tuple) else [step.argval])
+    return mentioned.isdisjoint({code.co_varnames[1], *_WAYS_TO_LOCALS})
 
 
 class Replicator:
@@ -83,116 +99,105 @@ class Replicator:
         self.experiment = program.experiment
         self.factors = program.realise(scenario.factors)
 
-        def use(purpose: str, *components: Value) -> Use | None:
+        def use(function: Function, purpose: str, *components: Value) -> Use:
             is_ours = all(p.is_builtin for p in parts(components) if isinstance(p, Component))
-            return None if is_ours else Use(scenario.key, purpose)
+            return Use(function, scenario.key, purpose, is_ours)
 
-        self._generator = _Part(
-            program.bind_generator(self.factors),
-            use(DATA, program.generator, scenario.factors),
-            Streams(program.seed, scenario.key, DATA),
-        )
-        self._methods: dict[int, _Part] = {}
+        generate = program.bind_generator(self.factors).quickly
+        self._generator = use(generate, DATA, program.generator, scenario.factors)
+        self._data_streams = Streams(program.seed, scenario.key, DATA)
+        metrics = [(each, program.bind(each, self.factors).quickly) for each in program.metrics]
+        self._positions = tuple(methods)
+        self._methods: dict[int, _Method] = {}
         for index in methods:
             method = program.methods[index]
-            self._methods[index] = _Part(
-                program.bind(method, self.factors),
-                use(method.key, method, program.generator),
-                Streams(program.seed, scenario.key, method.key),
-                [use(method.key + metric.key, metric) for metric in program.metrics],
+            bound = program.bind(method, self.factors)
+            streams = Streams(program.seed, scenario.key, method.key)
+            self._methods[index] = _Method(
+                method.label,
+                method.is_builtin,
+                use(bound.quickly, method.key, method),
+                streams,
+                streams.generator(0) if _ignores_rng(bound.function) else None,
+                [(each, use(score, method.key + each.key, each)) for each, score in metrics],
             )
-        self._positions = tuple(methods)
-        self._metrics = {m.key: program.bind(m, self.factors) for m in program.metrics}
+        accept = self.experiment.accept
+        self._accept = accept and use(accept, "accept", program.generator)
         isolation.take_warnings()  # What an import warns of belongs to no replication.
 
     def run(self, replication: int) -> Trace:
-        trace, problem = Trace([], None, {}, []), ""
-        isolation, observer, use = self._isolation, self._observer, self._generator.use
+        trace, problem = Trace([], None, None, {}, []), ""
+        isolation, observer, use = self._isolation, self._observer, self._generator
         # Announcing a quick draw would cost as much as the draw. None counts as quick under a
         # timeout, nor in the new runner in which a crash is tried again.
-        is_one_step = use is not None and use.is_quick
-        if is_one_step:
+        if is_one_step := use.is_quick:
             observer.begin(self._positions[:1], replication, DRAWING_AND_FITTING)
         else:
             observer.begin(self._positions, replication, DRAWING)
         try:
-            draw = self._draw
-            trace.sample = isolation.call(use, draw, replication) if use else draw(replication)
+            trace.data = isolation.call(use, replication, self._data_streams.generator(replication))
+            if isinstance(trace.data, Sample):
+                trace.data, trace.truth = trace.data.data, trace.data.truth
+        except Unseeded:
+            return self.run(replication)
         except FAULTS as error:
             trace.errors.append(error)
-            problem = f"{self._generator.function.label}: {describe(error)}"
+            problem = f"{isolation.program.generator.label}: {describe(error)}"
         shared = isolation.take_warnings() if isolation.caught else {}
         for index in self._positions:
-            if trace.sample is None:
+            if problem:
                 row = Row(index, replication, FAILED, problem)
             else:
                 if not is_one_step or trace.rows:
                     observer.begin((index,), replication, FITTING)
-                row = self._row(index, replication, trace.sample, trace)
+                row = self._row(index, replication, trace)
                 if shared or isolation.caught:
                     row.warnings = "; ".join(shared | isolation.take_warnings())
-            isolation.go_home()
             trace.rows.append(row)
             observer.finish(row)
         return trace
 
-    def _draw(self, replication: int) -> Sample:
-        made = self._generator.function.quickly(self._generator.streams.generator(replication))
-        return made if isinstance(made, Sample) else Sample(made)
-
-    def _row(self, index: int, replication: int, sample: Sample, trace: Trace) -> Row:
-        method, row = self._methods[index], Row(index, replication)
-        label = method.function.label
+    def _row(self, index: int, replication: int, trace: Trace) -> Row:
+        method, call, data = self._methods[index], self._isolation.call, trace.data
+        n_errors, loaded = len(trace.errors), self._observer.loading_seconds
         try:
-            if method.use:
-                estimate = self._isolation.call(
-                    method.use, self._fit, replication, row, sample.data
-                )
+            # A user's function gets its own copy, so that it cannot alter what the next one sees.
+            if type(data) is np.ndarray and not method.is_builtin and not data.dtype.hasobject:
+                data = data.copy("K")
+            elif not method.is_builtin:
+                data = deepcopy(data)
+            rng = method.unused_rng or method.streams.generator(replication)
+            estimate = call(method.use, replication, data, rng)
+            seconds = method.use.seconds - (self._observer.loading_seconds - loaded)
+            row = Row(index, replication, seconds=max(seconds, 0.0))
+            if self._accept:
+                estimate = call(self._accept, replication, estimate, trace.data)
+            trace.estimates[method.label] = estimate
+            if method.metrics:
+                self._score(row, estimate, trace)
             else:
-                estimate = self._fit(replication, row, sample.data)
-            trace.estimates[label] = estimate
-            if not self._metrics:
-                _take_own_metrics(row, estimate, label, trace)
-                return row
-            if isinstance(diagnostics := getattr(estimate, "diagnostics", None), Mapping):
-                row.diagnostics = {str(name): float(value) for name, value in diagnostics.items()}
-            if not getattr(estimate, "converged", True):
-                row.status = NOT_CONVERGED
+                _take_own_metrics(row, estimate, method.label, trace)
+        except Unseeded:
+            del trace.errors[n_errors:]
+            return self._row(index, replication, trace)
         except FAULTS as error:
             trace.errors.append(error)
-            return Row(index, replication, FAILED, f"{label}: {describe(error)}")
-        self._observer.begin((index,), replication, SCORING)
-        for (key, metric), use in zip(self._metrics.items(), method.metric_uses, strict=True):
-            try:
-                if use:
-                    value = self._isolation.call(
-                        use, _score, replication, metric, estimate, sample.truth
-                    )
-                else:
-                    value = metric.quickly(estimate, sample.truth)
-                row.values[key] = _number(value)
-            except FAULTS as error:
-                _blank(row, key, metric.label, error, trace)
+            return Row(index, replication, FAILED, f"{method.label}: {describe(error)}")
         return row
 
-    def _fit(self, replication: int, row: Row, data: Any) -> Any:
-        method, observer = self._methods[row.method], self._observer
-        rng = method.streams.generator(replication)
-        # A user's function gets its own copy, so that it cannot alter what the next one sees.
-        if method.function.is_builtin:
-            given = data
-        elif type(data) is np.ndarray and not data.dtype.hasobject:
-            given = data.copy("K")
-        else:
-            given = deepcopy(data)
-        started = perf_counter() - observer.loading_seconds
-        estimate = method.function.quickly(given, rng)
-        row.seconds = perf_counter() - observer.loading_seconds - started
-        return self.experiment.accept(estimate, data) if self.experiment.accept else estimate
-
-
-def _score(_: int, metric: BoundFunction, estimate: Any, truth: Any) -> Any:
-    return metric.quickly(*deepcopy((estimate, truth)))
+    def _score(self, row: Row, estimate: Any, trace: Trace) -> None:
+        if isinstance(diagnostics := getattr(estimate, "diagnostics", None), Mapping):
+            row.diagnostics = {str(name): float(value) for name, value in diagnostics.items()}
+        if not getattr(estimate, "converged", True):
+            row.status = NOT_CONVERGED
+        self._observer.begin((row.method,), row.replication, SCORING)
+        for metric, use in self._methods[row.method].metrics:
+            try:
+                given = (estimate, trace.truth)
+                given = given if metric.is_builtin else deepcopy(given)
+                row.values[metric.key] = _number(self._isolation.call(use, row.replication, *given))
+            except FAULTS as error:
+                _blank(row, metric.key, metric.label, error, trace)
 
 
 def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None:

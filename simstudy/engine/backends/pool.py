@@ -39,6 +39,8 @@ OWN_CLUSTER_CONFIG = {
     # Or else a nanny is closed for good if its worker happens to be restarting just then.
     "distributed.deploy.lost-worker-timeout": "365d",
     "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
 }

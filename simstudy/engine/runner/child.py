@@ -19,7 +19,7 @@ from simstudy.engine.replication import Observer, Replicator
 from simstudy.engine.runner import messages
 from simstudy.errors import describe
 from simstudy.model.batch import Batch
-from simstudy.model.rows import Row
+from simstudy.model.rows import PackedRow, Row
 from simstudy.model.values import Scenario
 from simstudy.usercode.generators import LazyGlobals
 from simstudy.usercode.program import Program
@@ -31,13 +31,12 @@ class Reporter(Observer):
     def __init__(self, pipe: int) -> None:
         self.scenario = 0
         self._pipe = pipe
-        self._waiting: list[tuple[Any, ...]] = []
+        self._rows: list[PackedRow] = []
         self._owner, self._is_loading = (os.getpid(), threading.get_ident()), False
 
     def send(self, *message: Any) -> None:
-        self._waiting.append(message)
-        content = marshal.dumps(self._waiting)
-        self._waiting.clear()
+        content = marshal.dumps((self._rows, message), messages.MARSHAL_VERSION)
+        self._rows = []
         content = messages.LENGTH.pack(len(content)) + content
         while content:
             content = content[os.write(self._pipe, content) :]
@@ -47,7 +46,7 @@ class Reporter(Observer):
 
     def finish(self, row: Row) -> None:
         """Keep the row for the next message, which always follows before any user's code runs."""
-        self._waiting.append((messages.ROW, row.packed(self.scenario)))
+        self._rows.append(row.packed(self.scenario))
 
     def clock(self) -> float:
         return perf_counter() - self.loading_seconds
@@ -122,6 +121,7 @@ def main(scratch: str) -> None:
         os.chdir(program.working_folder)
     program.code.work_in(Path(scratch))
     with isolated(program, lazy_globals) as isolation:
+        patches.watch_chdir(lambda: setattr(isolation, "has_moved", True))
         while requests.peek(1):  # type: ignore[attr-defined]
             function, arguments = pickle.load(requests)
             try:

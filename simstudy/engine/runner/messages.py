@@ -1,14 +1,21 @@
-"""What a runner tells its supervisor. It sends marshalled lists of tuples, behind their length."""
+"""A runner's messages to its supervisor. Each goes with the rows finished since the last one."""
 
 import struct
+from typing import Any
+
+from simstudy.model.rows import PackedRow
+
+Parcel = tuple[list[PackedRow], tuple[Any, ...]]
+"""Rows and a message, as they are marshalled and sent behind their length."""
 
 # The first item of a message says what the others are.
 STEP = 0  # The fields of the Step that is beginning.
-ROW = 1  # A PackedRow.
-TIMED = 2  # A scenario, the rows just made of it, and the seconds that they took.
-LOADING = 3  # Whether code is now being imported or compiled.
-DONE = 4  # The request's result, and the text of its error or None.
+TIMED = 1  # A scenario, the rows just made of it, and the seconds that they took.
+LOADING = 2  # Whether code is now being imported or compiled.
+DONE = 3  # The request's result, and the text of its error or None.
 
+# Later versions spend time on finding repeated objects and interning texts.
+MARSHAL_VERSION = 2
 LENGTH = struct.Struct("<I")
 # A site's start-up code may print before the runner has taken its pipes for itself.
 GREETING = b"simstudy runner\n"

@@ -101,23 +101,24 @@ class RunnerProcess:
             self._requests.write(pickle.dumps(request))
             self._requests.flush()
 
-    def receive(self, seconds: float) -> list[tuple[Any, ...]]:
-        """Return the messages that have come, after waiting this long at most for the first."""
+    def receive(self, seconds: float) -> list[messages.Parcel]:
+        """Return what has come, after waiting this long at most for the first."""
         chunks = [self._unread]
         with suppress(queue.Empty):
             chunks.append(self._chunks.get(timeout=seconds))
             while True:
                 chunks.append(self._chunks.get_nowait())
         content, start = b"".join(chunks), 0
-        received: list[tuple[Any, ...]] = []
+        received: list[messages.Parcel] = []
         if not self._is_greeted and messages.GREETING in content:
             content, self._is_greeted = content.partition(messages.GREETING)[2], True
-        header = messages.LENGTH.size
-        while self._is_greeted and start + header <= len(content):
-            end = start + header + messages.LENGTH.unpack_from(content, start)[0]
-            if end > len(content):
-                break
-            received += marshal.loads(content[start + header : end])
+        header, read_length = messages.LENGTH.size, messages.LENGTH.unpack_from
+        size = len(content) if self._is_greeted else 0
+        while (
+            start + header <= size
+            and (end := start + header + read_length(content, start)[0]) <= size
+        ):
+            received.append(marshal.loads(content[start + header : end]))
             start = end
         self._unread = content[start:]
         return received

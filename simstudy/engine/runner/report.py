@@ -53,7 +53,7 @@ class Watch:
         """How long the step has run."""
         return self._step_seconds + max(self._loading_seconds - LOADING_SECONDS, 0)
 
-    def take_in(self, received: list[tuple[Any, ...]]) -> None:
+    def take_in(self, received: list[messages.Parcel]) -> None:
         now = monotonic()
         tick, self._ticked_at = min(now - self._ticked_at, LONGEST_TICK_SECONDS), now
         if self._is_loading:
@@ -61,11 +61,11 @@ class Watch:
         else:
             self._step_seconds += tick
         step = None
-        for message in received:
+        for rows, message in received:
+            for kind, numbers in rows:
+                self._rows[kind].append(numbers)
             if message[0] == messages.STEP:
                 step = message
-            elif message[0] == messages.ROW:
-                self.add(message[1])
             elif message[0] == messages.TIMED:
                 self._timings.append(message[1:])
                 step = self.step = None
