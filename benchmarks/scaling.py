@@ -49,7 +49,7 @@ def driver_seconds_a_batch(folder):
 
 def simulate(study, seconds, workers, driver_cost):
     """The real queue on a simulated clock, with a driver that serves one batch at a time."""
-    work = queue.Queue(study.costs, lambda rows: None, None, puts_off=False, has_rounds=False)
+    work = queue.Queue(study.costs, lambda *_: None, None, puts_off=False, has_rounds=False)
     numbers = np.arange(seconds.shape[1])
     work.refill((Span(index, (0,), numbers) for index in range(len(seconds))), {})
     slots, free_at = list(range(workers)) * BATCHES_PER_THREAD, [0.0] * workers

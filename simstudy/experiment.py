@@ -103,19 +103,27 @@ class BoundFunction:
     """
 
     def __init__(
-        self, name: str, label: str, function: Function, params: dict[str, Any], is_builtin: bool
+        self,
+        name: str,
+        label: str,
+        function: Function,
+        params: dict[str, Any],
+        late: Mapping[str, Callable[[], Any]],
     ) -> None:
-        self.name, self.label, self.is_builtin = name, label, is_builtin
-        self.function, self._params = function, params
-        mutable = (key for key, v in params.items() if isinstance(v, list | dict | np.ndarray))
-        self._mutable = [] if is_builtin else list(mutable)
-        self.quickly: Function = self if self._mutable else partial(function, **params)
+        self.name, self.label, self.function = name, label, function
+        self._params, self._late = params, dict(late)
+        if revision_of(function) is None:
+            # A function that alters its list must not alter the next replication's.
+            mutable = (
+                k for k, v in params.items() if isinstance(v, tuple | list | dict | np.ndarray)
+            )
+            self._late |= {key: partial(deepcopy, params[key]) for key in mutable}
+        self.quickly: Function = self if self._late else partial(function, **params)
         """This does the same as calling the object, with less in between."""
 
     def __call__(self, *arguments: Any) -> Any:
-        # A function that alters its list must not alter the next replication's.
-        copies = {key: deepcopy(self._params[key]) for key in self._mutable}
-        return self.function(*arguments, **(self._params | copies))
+        late = {name: get() for name, get in self._late.items()}
+        return self.function(*arguments, **(self._params | late))
 
     def __deepcopy__(self, memo: Any) -> "BoundFunction":
         return self
@@ -126,7 +134,7 @@ class BoundFunction:
     def hook(self, name: str) -> Function | None:
         """Return the function's hook called `name`, with the same parameters filled in."""
         hook = getattr(self.function, "simstudy_hooks", {}).get(name)
-        if hook is None:
+        if hook is None or revision_of(self.function) is None:
             return None
         parameters = _parameters(self.function).values()
         params = {p.name: p.default for p in parameters if p.default is not p.empty} | self._params
@@ -148,10 +156,18 @@ def builtin(*, revision: int, **hooks: Function) -> Callable[[F], F]:
     """
 
     def mark(function: F) -> F:
-        vars(function).update(simstudy_revision=revision, simstudy_hooks=hooks)
+        vars(function).update(
+            simstudy_revision=revision, simstudy_hooks=hooks, simstudy_self=function
+        )
         return function
 
     return mark
+
+
+def revision_of(function: object) -> int | None:
+    """Return the revision of one of our functions. `functools.wraps` copies the mark to others."""
+    is_ours = getattr(function, "simstudy_self", None) is function
+    return getattr(function, "simstudy_revision", None) if is_ours else None
 
 
 def named(*functions: Function) -> dict[str, Function]:

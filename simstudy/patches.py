@@ -8,10 +8,12 @@ import os
 import random
 import signal
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import wraps
-from types import FunctionType, ModuleType
+from itertools import count
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 STOP_SIGNALS = [
@@ -110,6 +112,57 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
+def entropy_from(draw: Callable[[], int | None]) -> Iterator[None]:
+    """Seed the generators that are made with no seed from `draw`, unless it returns None."""
+    from numpy.random import bit_generator
+
+    # NumPy has no public hook for this.
+    system_bits, seed = bit_generator.randbits, random.Random.seed  # type: ignore[attr-defined]
+
+    def seed_python(generator: random.Random, a: Any = None, version: int = 2) -> None:
+        seed(generator, draw() if a is None else a, version)
+
+    with (
+        _replaced(bit_generator, "randbits", lambda size: draw() or system_bits(size)),
+        _replaced(random.Random, "seed", seed_python),
+        _replaced(random, "seed", MethodType(seed_python, random.random.__self__)),  # type: ignore[attr-defined]
+    ):
+        yield
+
+
+@contextmanager
+def seeds_noted(note: Callable[[object], None]) -> Iterator[None]:
+    """Tell `note` the seed of each generator that is made."""
+    from numpy.random import bit_generator
+
+    to_words, seed = bit_generator._coerce_to_uint32_array, random.Random.seed  # type: ignore[attr-defined]
+
+    def noting_numpy(value: object) -> Any:
+        note(value)
+        return to_words(value)
+
+    def noting_python(generator: random.Random, *arguments: Any, **options: Any) -> None:
+        seed(generator, *arguments, **options)
+        note(generator.getstate())
+
+    with (
+        _replaced(bit_generator, "_coerce_to_uint32_array", noting_numpy),
+        _replaced(random.Random, "seed", noting_python),
+    ):
+        yield
+
+
 # The patches below are for a runner, which is ours alone, so nothing undoes them.
 
 
@@ -134,13 +187,32 @@ def watch_generator_reads(notice: Callable[[], None]) -> None:
         os.register_at_fork(before=notice)
 
 
-def watch_chdir(notice: Callable[[], None]) -> None:
-    """Call `notice` when Python code changes the working folder."""
-    sys.addaudithook(lambda event, _: notice() if event == "os.chdir" else None)
+def watch_events(listeners: Mapping[str, Callable[..., None]]) -> None:
+    """Call each listener with the arguments of the audit events of its name."""
+
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in listeners:
+            listeners[event](*arguments)
+
+    sys.addaudithook(hear)
 
 
-def watch_loading(loading: Callable[[], AbstractContextManager[None]]) -> None:
-    """Run each import, and each of Numba's compilations, inside `loading()`."""
+def hurry_clocks() -> None:
+    """Make each reading of a clock jump ahead, to show which results depend on one."""
+    readings = count(1)
+
+    def hurried(clock: Callable[[], float], unit: float) -> Callable[[], float]:
+        return lambda: clock() + type(unit)(1.37 * unit * next(readings))
+
+    for name in ("time", "perf_counter", "monotonic", "process_time", "thread_time"):
+        setattr(time, name, hurried(getattr(time, name), 1.0))
+        setattr(time, f"{name}_ns", hurried(getattr(time, f"{name}_ns"), 10**9))
+
+
+def watch_loading(
+    loading: Callable[[], AbstractContextManager[None]], on_numba: Callable[[], None]
+) -> None:
+    """Run each import and each of Numba's compilations in `loading()`. Say when Numba is there."""
 
     def wrap(owner: Any, name: str) -> None:
         original = getattr(owner, name)
@@ -157,6 +229,8 @@ def watch_loading(loading: Callable[[], AbstractContextManager[None]]) -> None:
             module = original(name, *arguments)
         if is_new and name == "numba.core.dispatcher":
             wrap(module.Dispatcher, "compile")
+        if is_new and name == "numba":
+            on_numba()
         return module
 
     # Python has no public hook for the end of an import.

@@ -20,6 +20,7 @@ def test_help_imports_nothing_heavy():
     assert imported.isdisjoint({"dask", "distributed", "numba", "pandas", "matplotlib"})
 
 
+@pytest.mark.slow
 def test_run_study_is_simstudy_run():
     arguments = [
         "quick",
@@ -66,6 +67,7 @@ def test_init_copies_a_study_that_loads_and_overwrites_nothing(name):
     assert Path(f"mine/{name}.yaml").read_text() == "edited"
 
 
+@pytest.mark.slow
 def test_extending_a_copied_study_computes_only_the_new_cells():
     cli("init", "quick")
     run("quick.yaml", replications=2)

@@ -17,7 +17,7 @@ SMALL = ["--replications=3", "--workers=0", "--no-figures"]
 
 @pytest.mark.parametrize(
     ("page", "as_written"),
-    [(page, False) for page in WITH_COMMANDS]
+    [("extending", False)]
     + [pytest.param(page, True, marks=pytest.mark.slow) for page in [*WITH_COMMANDS, "python"]],
 )
 def test_the_examples_run(page, as_written):
@@ -41,6 +41,7 @@ def test_the_readmes_study_runs():
 
 
 @pytest.mark.parametrize("name", ["distribution", "method"])
+@pytest.mark.slow
 def test_an_example_folder_runs(name):
     assert run(ROOT / "examples" / name / "study.yaml", replications=3).complete
 

@@ -102,6 +102,7 @@ def test_an_unconverged_fit_counts_in_the_mean_and_beside_it():
     assert results.complete
 
 
+@pytest.mark.slow
 def test_a_replication_that_kills_its_process_costs_no_other_row(monkeypatch):
     study = toy(grid={"n": 3}, methods=["faulty.py:deadly", "faulty.py:first"], replications=40)
     monkeypatch.setenv("DEADLY", "nan")

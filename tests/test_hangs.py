@@ -54,7 +54,11 @@ def compiled(data, rng):
 def slow(data, rng): return time.sleep(1.5 * (data[0] > 1)) or {"x": 1}
 def importing(data, rng): return {"x": __import__("slow_to_import").X}
 
+def is_a_check(): return not os.path.exists("out/provenance.json")
+
 def sticky(data, rng):
+    if is_a_check():
+        return {"x": 1}
     if data[0] > 1:
         open("order", "a").write("S")
         time.sleep(3.5)
@@ -62,6 +66,8 @@ def sticky(data, rng):
     return {"x": 1}
 
 def family(data, rng):
+    if is_a_check():
+        return {"x": 1}
     if data[0] > 1:
         subprocess.Popen([sys.executable, "-c", "import time; time.sleep(1e6)"])
         subprocess.Popen(["sleep", "1000000"], start_new_session=True)
@@ -111,6 +117,7 @@ def test_a_timeout_stops_a_hang_while_drawing_the_data(workers):
     assert len(results.replications) == 24
 
 
+@pytest.mark.slow
 def test_a_row_that_timed_out_is_tried_again_only_under_a_longer_limit(capsys):
     count = run(study("slow", timeout="0.4 s")).n_failed
     for limit in ("400ms", 0.2):
@@ -128,6 +135,7 @@ def test_importing_and_compiling_do_not_count_against_a_fit(monkeypatch):
     assert results.complete
 
 
+@pytest.mark.slow
 def test_a_suspended_run_times_nothing_out():
     write(
         "m.py", "import time\ndef f(d, r):\n  open('in', 'w')\n  time.sleep(0.5)\n  return {'x': 1}"
@@ -169,6 +177,13 @@ def test_a_stuck_fit_is_named_put_off_and_then_left_to_run(workers, monkeypatch,
     assert len("".join(before_the_second_tries)) == 12 - len(stuck)
 
 
+@pytest.mark.slow
+def test_a_fit_that_hangs_in_the_checks_only_puts_them_off(monkeypatch, capsys):
+    monkeypatch.setattr(patience, "STUCK_SECONDS", 1.0)
+    assert run(study("slow", replications=4)).complete
+    assert "It is put off" in capsys.readouterr().out
+
+
 def test_plan_ends_whatever_the_code_does(monkeypatch):
     monkeypatch.setattr(pilot, "LONGEST_STEP_SECONDS", 0.5)
     write(
@@ -195,6 +210,7 @@ def settled_family(pid):
 
 @pytest.mark.parametrize("workers", BACK_ENDS)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_stores_all_that_has_finished_while_a_fit_holds_the_gil(number, workers):
     with started(hanging_run(workers)) as process:
         family = settled_family(process.pid)
@@ -207,6 +223,7 @@ def test_a_signal_stores_all_that_has_finished_while_a_fit_holds_the_gil(number,
 
 @pytest.mark.parametrize("workers", BACK_ENDS)
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
+@pytest.mark.slow
 def test_nothing_outlives_a_killed_driver(kill, workers, tmp_path):
     (tmp_path / "scratch").mkdir()
     with started(hanging_run(workers), TMPDIR=str(tmp_path / "scratch")) as process:
@@ -218,6 +235,7 @@ def test_nothing_outlives_a_killed_driver(kill, workers, tmp_path):
 
 
 @pytest.mark.parametrize("nohup", [False, True])
+@pytest.mark.slow
 def test_a_closed_terminal_harms_nothing(nohup):
     file = write("study.yaml", json.dumps(toy(replications=200)))
     ours, theirs = pty.openpty()

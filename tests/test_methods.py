@@ -70,6 +70,7 @@ def test_keeps_fewer_components_than_channels(name):
     assert name == "pca" or c_max(sources, separation, data) > 0.97
 
 
+@pytest.mark.slow
 def test_the_learning_rules_work_with_their_defaults():
     grid = {
         "source": ["uniform", "laplace", "t(df=2)", "exponential", "lognormal"],
@@ -129,6 +130,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
         run(ica(methods="sklearn_fastica"))
 
 
+@pytest.mark.slow
 def test_adding_or_reordering_methods_moves_no_other():
     names = list(ICA.components["method"])
     together = run(ica(methods=names), "together")

@@ -23,7 +23,7 @@ class Simulation:
         self.now, self.batches, self.news, self.done, self.longest = 0.0, [], [], {}, {}
         self.queue = Queue([guess] * shape[0], self.deliver, self, puts_off=True, has_rounds=False)
 
-    def deliver(self, rows):
+    def deliver(self, rows, usage):
         cell = rows.kind.scenario, rows.kind.method
         for replication in rows.replications.tolist():
             assert (*cell, replication) not in self.done

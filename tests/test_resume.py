@@ -63,6 +63,7 @@ def test_another_seed_is_never_mixed_in(capsys):
     assert run(toy()).replications.equals(first.replications)
 
 
+@pytest.mark.slow
 def test_a_new_metric_means_fitting_again_and_one_fewer_does_not():
     run(ica())
     assert run(ica(metrics="c_max")).replications["run"].eq(1).all()
@@ -77,6 +78,7 @@ def test_a_new_label_recomputes_nothing():
     assert rows[["source", "run"]].drop_duplicates().to_numpy().tolist() == [["waiting", 1]]
 
 
+@pytest.mark.slow
 def test_a_raised_revision_redoes_the_rows_that_use_it(monkeypatch, capsys):
     study = ica(grid={"source": ["normal", "laplace", "each(of=[laplace, uniform])"]})
     run(study)

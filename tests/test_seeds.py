@@ -30,7 +30,7 @@ def test_keys_and_streams_are_as_documented(seed):
     words = [np.frombuffer(sha256(text).digest()[:16], "<u4").tolist() for text in (key, "data")]
     sequence = np.random.SeedSequence(seed, spawn_key=(*words[0], 2, *words[1]))
     expected = np.random.Generator(np.random.PCG64(sequence)).normal(0, 1, 3).mean()
-    row = run(toy(grid={"n": 3.0, "sd": 1}, seed=seed)).replications.iloc[2]
+    row = run(toy(grid={"n": 3, "sd": 1.0}, seed=seed)).replications.iloc[2]
     assert row["estimate"] == expected
     method = sha256('{"name":"toy.py:mean","params":{}}').hexdigest()[:32]
     assert row["id"] == sha256(f'["{key}","{method}"]').hexdigest()[:16] + "-2"
@@ -110,12 +110,14 @@ def test_the_batch_size_leaves_the_bits_alone(monkeypatch):
     assert_same_rows(run(STUDY, "single"), whole)
 
 
+@pytest.mark.slow
 def test_the_rest_of_the_grid_leaves_the_bits_alone():
     grid = {"n_components": [50, 4, 3], "n_samples": 2000, "source": ["lognormal", "t(df=2)"]}
     small, large = bits(run(STUDY)), bits(run(STUDY | {"grid": grid}, "large"))
     assert large.loc[small.index].equals(small)
 
 
+@pytest.mark.slow
 def test_a_rerun_gives_the_same_summary_file(tmp_path):
     write("study.yaml", json.dumps(STUDY))
     run(STUDY, "first")

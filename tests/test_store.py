@@ -76,7 +76,7 @@ def test_the_number_of_files_is_bounded(monkeypatch):
     expected = run(toy(replications=100), "plain")
     monkeypatch.setattr(queue, "MAX_BATCH_ROWS", 1)
     monkeypatch.setattr(writer, "FLUSH_SECONDS", 0)
-    monkeypatch.setattr("simstudy.api.running.TICK_SECONDS", 0)
+    monkeypatch.setattr("simstudy.api.filling.TICK_SECONDS", 0)
     assert_same_rows(run(toy(replications=100)), expected)
     assert 1 < len(stored_parts()) <= parts.MAX_PARTS
 
@@ -88,6 +88,7 @@ def test_a_row_stored_twice_counts_once():
     assert_same_rows(simstudy.load("out"), first)
 
 
+@pytest.mark.slow
 def test_a_folder_in_use_is_refused_but_can_be_reported_on():
     study = write("study.yaml", json.dumps(toy(replications=500)))
     command = [*SIMSTUDY, "run", study, "--out=out", "--workers=0"]
@@ -124,6 +125,7 @@ def test_a_newer_format_is_refused_by_name():
             action()
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_loses_nothing():
     def small_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

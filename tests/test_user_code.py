@@ -2,6 +2,7 @@ import json
 import random
 import subprocess
 import sys
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def redone(study, number):
     return set(made_by_run(run(study), number)["source"])
 
 
+@pytest.mark.slow
 def test_an_edit_recomputes_the_rows_that_use_the_file_and_no_others():
     write("mine.py", SOURCE)
     write("helper.py", "SHIFT = 3")
@@ -41,6 +43,7 @@ def test_an_edit_recomputes_the_rows_that_use_the_file_and_no_others():
     assert redone(study, 5) == {"flat"}
 
 
+@pytest.mark.slow
 def test_a_file_given_as_a_parameter_is_part_of_the_fingerprint():
     write("mine.py", "def read(rng, size, file): return rng.random(size) ** len(open(file).read())")
     study = ica(grid={"source": ["normal", {"name": "mine.py:read", "file": "data/power.txt"}]})
@@ -50,6 +53,7 @@ def test_a_file_given_as_a_parameter_is_part_of_the_fingerprint():
     assert redone(study, 2) == {"read(file=power.txt)"}
 
 
+@pytest.mark.slow
 def test_moving_a_study_recomputes_nothing():
     write("a/mine.py", SOURCE)
     write("a/helper.py", "SHIFT = 3")
@@ -59,6 +63,7 @@ def test_moving_a_study_recomputes_nothing():
     assert redone("b/study.yaml", 2) == set()
 
 
+@pytest.mark.slow
 def test_functions_from_a_local_package_and_an_installed_module():
     write("lab/__init__.py", "")
     write("lab/helper.py", "SHIFT = 3")
@@ -69,6 +74,7 @@ def test_functions_from_a_local_package_and_an_installed_module():
     assert redone(study, 2) == {"spiky"}
 
 
+@pytest.mark.slow
 def test_a_file_named_like_a_standard_module_does_not_displace_it():
     write(
         "random.py", "import random\ndef flat(rng, size): return rng.random(size) + random.random()"
@@ -80,6 +86,7 @@ def test_a_file_named_like_a_standard_module_does_not_displace_it():
     "draw",
     ["np.random.random()", "random.random()", "KEPT.random()", "FROZEN.rvs()", "stats.norm.rvs()"],
 )
+@pytest.mark.slow
 def test_other_generators_give_reproducible_distinct_replications(draw):
     write(
         "mine.py",
@@ -154,13 +161,12 @@ def test_bad_draws_name_the_function(value, message):
     assert message in run(ica(grid={"source": "mine.py:f"})).remarks[0]
 
 
-def test_a_default_that_hides_a_factor_is_pointed_out(capsys):
-    def scaled(data, rng, sd=1):
+def test_a_method_may_return_a_series_and_be_named_by_its_function():
+    def scaled(data, rng, sd):
         return pd.Series({"got": sd})
 
     results = run(toy(grid={"sd": 5}, methods=scaled))
-    assert results.table(where={"method": scaled}).iloc[0, 0] == "1.0000"
-    assert "scaled keeps its own default sd=1." in capsys.readouterr().out
+    assert results.table(where={"method": scaled}).iloc[0, 0] == "5.0000"
 
 
 def test_no_is_never_passed_as_a_true_word():
@@ -193,6 +199,7 @@ def in_a_notebook(cell, number):
     return ica(grid={"source": scope["spiky"]})
 
 
+@pytest.mark.slow
 def test_a_notebook_function_is_known_by_its_code_and_the_values_it_uses():
     cell = """
 SHIFT, UNUSED = 3, 1
@@ -206,6 +213,7 @@ def spiky(rng, size, scale=1): return rng.laplace(0, scale, size) + jump(rng, si
         assert redone(in_a_notebook(cell.replace(*edit), number), number) == {"spiky"}
 
 
+@pytest.mark.slow
 def test_function_objects_reach_the_workers():
     frozen = stats.gamma(2)
 
@@ -219,12 +227,28 @@ def test_function_objects_reach_the_workers():
     assert_same_rows(results, run(study, "here"))
 
 
-def test_two_functions_with_one_name_are_refused():
-    sources = [lambda rng, size: rng.random(size), lambda rng, size: rng.normal(size=size)]
-    with pytest.raises(InputError, match="two different functions are called lambda"):
-        run(ica(grid={"source": sources}))
+@dataclass(frozen=True)
+class Shrink:
+    by: float
+
+    def __call__(self, data, rng):
+        return {"by": self.by, "own": rng.random()}
 
 
+def test_function_objects_of_one_name_are_different_methods():
+    labelled = [{"name": Shrink(0.5), "label": "half"}, {"name": Shrink(0.9), "label": "mild"}]
+    methods = [*labelled, lambda data, rng: {"by": 2}, lambda data, rng: {"by": 3}]
+    call, results = Shrink.__call__, run(toy(methods=methods))
+    assert Shrink.__call__ is call
+    assert results.replications.groupby("method", sort=False)[
+        "by"
+    ].mean().tolist() == pytest.approx([0.5, 0.9, 2, 3])
+    assert results.replications["own"].nunique() == 40
+    assert_same_rows(results, run(toy(methods=methods[::-1]), "reversed"))
+    assert run("out/study/study.yaml").replications["run"].eq(1).all()
+
+
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard():
     script = f"""
 import simstudy
@@ -240,6 +264,7 @@ print(simstudy.run(study, workers=1, figures=False, quiet=True).complete)
     assert (result.stdout, result.stderr) == ("started\nTrue\n", "")
 
 
+@pytest.mark.slow
 def test_load_and_report_never_import_a_users_code():
     write("mine.py", "open('imported', 'w').close()\ndef f(rng, size): return rng.random(size)")
     run(ica(grid={"source": "mine.py:f"}))

@@ -26,22 +26,33 @@ class CurrentRows:
     last_run: int
 
 
-def why_stale(stored: Recipe, outline: Outline, scenario: int, method: int) -> str | None:
-    wanted = outline.recipe(scenario, method)
+def why_stale(stored: Recipe, run: int, outline: Outline, scenario: int, method: int) -> str | None:
+    wanted, history = outline.recipe(scenario, method, {}), outline.history
     if stored["seed"] != wanted["seed"]:
         return "the seed changed"
     if stored["metrics"] and not wanted["metrics"]:
         return "the metrics changed"
-    pairs = [(stored["code"], wanted["code"])]
+    code = [(stored["code"], wanted["code"])]
+    conditions = [(stored.get("conditions", {}), wanted["conditions"])]
     for metric in outline.metrics:
         if metric.key not in stored["metrics"]:
             return f"the metric {metric.label} is new, which means fitting again"
-        pairs.append((stored["metrics"][metric.key], metric.code))
+        code.append((stored["metrics"][metric.key], metric.code))
+        conditions.append(
+            (stored.get("metric_conditions", {}).get(metric.key, {}), metric.conditions)
+        )
     # A name that the stored row lacks is the default of a factor that was added since.
-    changed = (
-        name for then, now in pairs for name in now if then.get(name, now[name]) != now[name]
-    )
-    return next((f"{name} changed" for name in changed), None)
+    changed = [
+        name
+        for then, now in [*code, (stored.get("files", {}), history.files)]
+        for name in then
+        if name in now
+        and now[name] not in (then[name], history.renamed.get(f"{name} {then[name]}"))
+    ]
+    changed += [k for then, now in conditions for k in then | now if then.get(k) != now.get(k)]
+    if changed:
+        return f"{changed[0]} changed"
+    return history.discarded.get(run) if outline.has_user_code(scenario, method) else None
 
 
 def current_rows(stored: pd.DataFrame, outline: Outline) -> CurrentRows:
@@ -50,11 +61,13 @@ def current_rows(stored: pd.DataFrame, outline: Outline) -> CurrentRows:
         for scenario in range(len(outline.scenarios))
         for method in range(len(outline.methods))
     }
-    kind_of, kinds = _kinds(stored, ["cell", "recipe"])
-    places = np.array([positions.get(cell, (-1, -1)) for cell, _ in kinds], np.int32).reshape(-1, 2)
+    kind_of, kinds = _kinds(stored, ["cell", "recipe", "run"])
+    places = np.array([positions.get(cell, (-1, -1)) for cell, *_ in kinds], np.int32).reshape(
+        -1, 2
+    )
     reasons = pd.Categorical(
-        why_stale(json.loads(recipe), outline, *positions[cell]) if cell in positions else None
-        for cell, recipe in kinds
+        why_stale(json.loads(recipe), run, outline, *positions[cell]) if cell in positions else None
+        for cell, recipe, run in kinds
     )
     rows = stored.drop(columns="recipe").assign(
         scenario=places[kind_of, 0], method=places[kind_of, 1], reason=reasons[kind_of]

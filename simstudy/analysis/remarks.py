@@ -27,6 +27,17 @@ def _by_text(rows: pd.DataFrame, column: str, verb: str) -> list[str]:
     return _first(lines, "messages")
 
 
+def _unrepeatable(analysis: Analysis) -> list[str]:
+    rows, outline = analysis.rows, analysis.outline
+    positions = {method.key: index for index, method in enumerate(outline.methods)}
+    found = (
+        f"{name} of {analysis.methods[positions[key]]}"
+        for run, key, name in outline.history.unrepeatable
+        if key in positions and ((rows["run"] == run) & (rows["method"] == positions[key])).any()
+    )
+    return list(dict.fromkeys(found))
+
+
 def partial(analysis: Analysis) -> str | None:
     if (have := len(analysis.rows)) == analysis.n_wanted:
         return None
@@ -51,6 +62,11 @@ def remarks(analysis: Analysis) -> list[str]:
             "Their last iterates count in the means."
         )
     lines += _by_text(rows, "warnings", "warned")
+    if unrepeatable := _unrepeatable(analysis):
+        lines.append(
+            f"These come out differently each time, so a rerun cannot repeat them: "
+            f"{', '.join(unrepeatable)}."
+        )
     if isinstance(goal := outline.replications, StoredPrecision):
         lines += [
             f"Reached the maximum of {goal.max:,} replications short of the precision asked for: "

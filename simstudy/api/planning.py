@@ -10,6 +10,7 @@ import pandas as pd
 
 from simstudy.analysis import missing
 from simstudy.api.opening import StudySource, analyse, folder_for, open_study
+from simstudy.api.ownership import origin_of, refuse_other_study
 from simstudy.api.pilot import pilot
 
 
@@ -72,9 +73,10 @@ def plan(
     [500, 500]
     """
     loaded = open_study(study, replications=replications, seed=seed)
-    notes = loaded.notes()
+    notes: list[str] = []
     folder = folder_for(loaded, out, notes.append)
     folder.refuse_if_foreign()
+    refuse_other_study(loaded, origin_of(loaded, folder, is_default_folder=out is None), folder)
     analysis = analyse(folder, loaded)
     everything = range(len(loaded.scenarios))
     notes += missing.outlook(analysis, everything)

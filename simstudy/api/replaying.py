@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.current import ROW
-from simstudy.api.opening import analyse, open_study
+from simstudy.analysis.current import ROW, current_rows
+from simstudy.api.opening import open_study
 from simstudy.engine.replication import replicator
 from simstudy.engine.runner.process import HASH_SEED
 from simstudy.engine.runner.supervisor import Supervisor
 from simstudy.errors import InputError
 from simstudy.model.batch import Batch
-from simstudy.model.outline import Outline
+from simstudy.model.outline import STUDY_FILE, Outline
 from simstudy.model.rows import VALUE, Row
 from simstudy.report import terminal
-from simstudy.store.folder import STUDY_FILE, Folder
+from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
 
 
@@ -87,12 +87,14 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     ((100, 2), True)
     """
     opened = Folder(folder, terminal.say)
-    opened.outline()  # Refuses a folder that is not ours before any code in it runs.
-    study = open_study(opened.study / STUDY_FILE)
+    history = opened.outline().history  # This refuses a foreign folder before any code in it runs.
+    # The code may open files beside its own, which stayed where they were.
+    homes = {name: (opened.path / path).resolve() for name, path in history.homes.items()}
+    study = open_study(opened.study / STUDY_FILE, {k: v for k, v in homes.items() if v.exists()})
     scenario, method, replication = _locate(study.outline, row_id)
     label = study.program.methods[method].label
     description = f"{label} at {study.outline.name_of(scenario)}, replication {replication}"
-    rows = analyse(opened, study).current.rows
+    rows = current_rows(opened.rows(), study.outline.model_copy(update={"history": history})).rows
     stored = rows[(rows[ROW] == [scenario, method, replication]).all(axis=1)].to_dict("records")
 
     outcome, equal = None, None
@@ -107,7 +109,13 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
         outcome = Row(
             method, replication, made.kind.status, warnings=made.kind.warnings, values=values
         )
-        then = {key: stored[0].get(VALUE + _label(study, key), np.nan) for key in values}
+        exempt = {
+            name
+            for _, key, name in history.unrepeatable
+            if key == study.program.methods[method].key
+        }
+        compared = [key for key in values if _label(study, key) not in exempt]
+        then = {key: stored[0].get(VALUE + _label(study, key), np.nan) for key in compared}
         equal = _is_same(outcome, stored[0]["status"], then)
         # Only a replication that came to its end is timed.
         if not report.timings and not force:
@@ -117,7 +125,9 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     with replicator(study.program, study.scenarios[scenario], [method]) as replicate:
         trace = replicate.run(replication)
     (here,) = trace.rows
-    if outcome and not _is_same(outcome, here.status, here.values):
+    if outcome and not _is_same(
+        outcome, here.status, {k: here.values.get(k, np.nan) for k in compared}
+    ):
         notes.append(
             "The status and values are a runner's. In this process they came out differently, "
             f"as they may if the code loops over a set; start with PYTHONHASHSEED={HASH_SEED}."
@@ -142,8 +152,8 @@ def _label(study: Study, key: str) -> str:
 
 
 def _is_same(row: Row, status: str, values: dict[str, float]) -> bool:
-    others = [values.get(key, np.nan) for key in row.values]
-    return row.status == status and np.array_equal([*row.values.values()], others, equal_nan=True)
+    ours = [row.values[key] for key in values]
+    return row.status == status and np.array_equal(ours, [*values.values()], equal_nan=True)
 
 
 def _locate(outline: Outline, row_id: str) -> tuple[int, int, int]:

@@ -13,10 +13,11 @@ from simstudy.analysis.compare import Comparison, NoMatch, compare
 from simstudy.analysis.current import current_rows
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.errors import InputError
+from simstudy.model.outline import STUDY_FILE
 from simstudy.report import layout, outputs, page
 from simstudy.report.tables import formats
 from simstudy.report.tables.table import Table, tables
-from simstudy.store.folder import STUDY_FILE, Folder
+from simstudy.store.folder import Folder
 from simstudy.studyfile.nodes import from_python
 from simstudy.studyfile.schema import TableOptions
 

@@ -1,33 +1,24 @@
-"""The one orchestrator: what is stored, what is missing, the engine, the store, the report."""
+"""Running a study: filling its result folder, and then writing the report."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from simstudy import software
-from simstudy.analysis import missing
 from simstudy.analysis.frames import Analysis
-from simstudy.api.bulletin import Bulletin
-from simstudy.api.opening import StudySource, analyse, folder_for, open_study
-from simstudy.api.progress import Meter
-from simstudy.api.results import Results
-from simstudy.engine.backends.base import Backend, Run
+from simstudy.api.checks.trust import Untrusted
+from simstudy.api.filling import Pass, Request
+from simstudy.api.opening import StudySource, folder_for, open_study
+from simstudy.api.ownership import origin_of, refuse_other_study
+from simstudy.api.results import Results, open_results
 from simstudy.engine.backends.choice import choose
 from simstudy.engine.interrupts import Interrupts
-from simstudy.engine.pace import Pace
-from simstudy.engine.queue import Queue
+from simstudy.errors import InputError, RunError
 from simstudy.model.matching import select
 from simstudy.report import terminal
 from simstudy.report.terminal import Say
-from simstudy.store import provenance
-from simstudy.store.folder import Folder
-from simstudy.store.writer import Writer
-from simstudy.studyfile.study import Study
 
-TICK_SECONDS = 0.2
+MOST_PASSES = 3
 
 
 def run(
@@ -41,6 +32,8 @@ def run(
     replications: int | Mapping[str, Any] | None = None,
     seed: int | None = None,
     where: Mapping[str, Any] | None = None,
+    redo: bool = False,
+    keep: bool = False,
     figures: bool = True,
     quiet: bool = False,
 ) -> Results:
@@ -73,6 +66,9 @@ def run(
         A seed in place of the study's.
     where : dict, optional
         A level or a list of levels for some factors. Only those scenarios are computed.
+    redo, keep : bool, default False
+        Whether to compute your code's stored rows again, or to use them as they are, if a few
+        come out differently now for no known reason. With neither, that raises RunError.
     figures : bool, default True
         Whether to draw the report's figures.
     quiet : bool, default False
@@ -86,7 +82,8 @@ def run(
     Raises
     ------
     InputError
-        If the study, an option or the folder is not what it should be.
+        If the study, an option or the folder is not what it should be, or if the study's code
+        carries state between replications or makes them all the same.
     RunError
         If the run cannot go on. What had finished is stored.
 
@@ -105,21 +102,29 @@ def run(
     1  1000     100  0.0
     """
     say: Say = (lambda _: None) if quiet else terminal.say
+    if redo and keep:
+        raise InputError("give only one of redo and keep")
     loaded = open_study(study, replications=replications, seed=seed)
     asked = select(loaded.outline, where or {})
     backend = choose(workers, client, scheduler, cluster)
     folder = folder_for(loaded, out, say)
-    interrupts = Interrupts()
     with folder.locked():
-        with interrupts.caught():
-            try:
-                analysis = _fill(
-                    loaded, asked, folder, backend, interrupts, say, Meter(quiet=quiet)
-                )
-                interrupts.check()
-            except KeyboardInterrupt:
-                Results(folder, analyse(folder, loaded)).report(figures=False)
-                raise
+        origin = origin_of(loaded, folder, is_default_folder=out is None)
+        refuse_other_study(loaded, origin, folder)
+        analysis = _fill(
+            Request(
+                loaded,
+                origin,
+                asked,
+                folder,
+                backend,
+                is_local=client is scheduler is cluster is None,
+                choice="redo" if redo else "keep" if keep else None,
+                interrupts=Interrupts(),
+                say=say,
+                quiet=quiet,
+            )
+        )
         if figures:
             from simstudy.api.drawings import draw_missing
 
@@ -132,92 +137,21 @@ def run(
     return results
 
 
-def _fill(
-    study: Study,
-    asked: Sequence[int],
-    folder: Folder,
-    backend: Backend,
-    interrupts: Interrupts,
-    say: Say,
-    meter: Meter,
-) -> Analysis:
-    """Compute until nothing is missing. A precision run asks for more after each round."""
-    analysis = analyse(folder, study)
-    for line in [
-        *study.notes(),
-        *missing.outlook(analysis, asked),
-        *_version_notes(analysis, folder),
-    ]:
-        say(line)
-    number = max([analysis.current.last_run, *(earlier["run"] for earlier in folder.runs())]) + 1
-    record = provenance.new_record(number, study.folder)
-    folder.save_study(study.outline, study.text, study.copies())
-    folder.save_run(record)
-    writer = Writer(folder.parts, study.outline, number)
-    bulletin = Bulletin(study.outline, folder.output_log, say)
-    queue = Queue(
-        study.costs,
-        writer.add,
-        bulletin,
-        puts_off=study.program.timeout is None,
-        has_rounds=not isinstance(study.outline.replications, int),
-    )
-    tick = _now_and_then(partial(_show_and_store, queue.pace, meter, writer))
-    served = Run(
-        study.program,
-        study.scenarios,
-        queue,
-        interrupts,
-        say,
-        tick,
-        folder.logs,
-        bulletin.keep_output,
-    )
-    drain = None
-    with ExitStack() as stack:
-        pace = queue.pace
-        stack.callback(
-            lambda: folder.save_run(provenance.ended(record, pace.rows_done, pace.compute_seconds))
-        )
-        stack.callback(writer.flush)
-        while True:
-            queue.refill(
-                missing.spans(analysis, asked, number), missing.longest_successes(analysis)
-            )
-            if queue.is_drained:
+def _fill(request: Request) -> Analysis:
+    with request.interrupts.caught():
+        for _ in range(MOST_PASSES):
+            this = Pass(request)
+            try:
+                analysis = this.fill()
+                request.interrupts.check()
+            except (KeyboardInterrupt, Untrusted):
+                if this.has_begun:
+                    open_results(request.folder.path, request.say).report(figures=False)
+                raise
+            if not this.changed_files:
                 return analysis
-            if drain is None:
-                stack.enter_context(meter.shown())
-                drain = stack.enter_context(backend(served))
-                # Again before the workers are stopped, since a kill may follow a signal closely.
-                stack.callback(writer.flush)
-            drain()
-            writer.flush()
-            analysis = analyse(folder, study)
-
-
-def _show_and_store(pace: Pace, meter: Meter, writer: Writer) -> None:
-    writer.flush_if_due()
-    meter.update(pace.rows_done, pace.rows_left, pace.seconds_done, pace.seconds_left)
-
-
-def _now_and_then(action: Callable[[], None]) -> Callable[[], None]:
-    due = 0.0
-
-    def tick() -> None:
-        nonlocal due
-        if monotonic() > due:
-            action()
-            due = monotonic() + TICK_SECONDS
-
-    return tick
-
-
-def _version_notes(analysis: Analysis, folder: Folder) -> list[str]:
-    used = set(analysis.rows["run"].unique())
-    changes = (software.differences(run["versions"]) for run in folder.runs() if run["run"] in used)
-    return [
-        f"Some stored rows were made with {change}. They are valid, but may differ in their bits."
-        for change in dict.fromkeys(changes)
-        if change
-    ]
+            request.say(f"{', '.join(this.changed_files[:5])} changed during the run.")
+    raise RunError(
+        f"{this.changed_files[0]} keeps changing, or the workers have another copy of it than this "
+        "machine. The rows that used it are left out"
+    )

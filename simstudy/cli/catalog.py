@@ -33,8 +33,7 @@ def init(name: str, folder: Path) -> Path:
     study = load_study(source, bundled.EXPERIMENTS, {})
     header = f"# yaml-language-server: $schema={SCHEMA_FILE}\n".encode()
     files = {source.name: header + source.read_bytes(), SCHEMA_FILE: json_schema().encode()}
-    for file in [*study.program.code.files, *filter(None, [study.outline.reference])]:
-        files[file] = (source.parent / file).read_bytes()
+    files |= study.copies
     try:
         for file, content in files.items():
             if (folder / file).exists() and (folder / file).read_bytes() != content:

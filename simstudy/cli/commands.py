@@ -96,6 +96,12 @@ def run(
     cluster: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Start workers on a batch system.")
     ] = None,
+    redo: Annotated[
+        bool, typer.Option("--redo", help="If stored rows differ now, compute them again.")
+    ] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="If stored rows differ now, use them anyway.")
+    ] = False,
     figures: Annotated[bool, typer.Option(help="Draw the figures.")] = True,
 ) -> None:
     """Compute what is missing of a study, and write its report."""
@@ -108,6 +114,8 @@ def run(
         workers=workers,
         scheduler=scheduler,
         cluster=cluster,
+        redo=redo,
+        keep=keep,
         figures=figures,
     )
     _show(results)

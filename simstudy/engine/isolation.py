@@ -1,6 +1,7 @@
 """Calling a user's function so that it leaves the process as it found it."""
 
 import os
+import pickle
 import sys
 import warnings
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ FAULTS = (Exception, SystemExit)
 # Beside a call that takes longer than this, seeding costs next to nothing.
 QUICK_SECONDS = 0.002
 MAX_WARNINGS = 5
+SETUP_BYTES = 256 * 2**20
 
 
 # It changes in a forked child. Asking for the process id after each call would cost more.
@@ -67,6 +69,13 @@ class Use:
     """Whether that was so short that seeding would matter."""
 
 
+@dataclass(frozen=True)
+class Setup:
+    value: Any
+    warnings: dict[str, None]
+    size: int
+
+
 class Isolation:
     def __init__(
         self,
@@ -79,6 +88,8 @@ class Isolation:
         # A call that timed out on unseeded draws could not be taken back.
         self._seeds_lazily = lazy_globals is not None and program.timeout is None
         self._folder, self._filters = os.getcwd(), list(warnings.filters)  # noqa: PTH109
+        self.setups: dict[str, Setup] = {}
+        """The results of the study's setup, by the scenario's key."""
         self.has_moved = False
         """A runner sets this at each `os.chdir`. After a slow call it is not relied on."""
         self._hooks = sys.stdin, sys.stdout, sys.stderr, warnings.showwarning
@@ -91,7 +102,7 @@ class Isolation:
             use.seconds = perf_counter() - started
             return result
         is_seeded, lazy, code = not use.is_quick, self._globals, self.program.code
-        if is_seeded or lazy.is_numpy_used or lazy.is_python_used or code.generators:
+        if is_seeded or lazy.is_numpy_used or lazy.is_python_used or code.needs_seed:
             seed = f"{self.program.seed} {use.scenario} {replication} {use.purpose} "
             lazy.seed(seed, everything=is_seeded)
             code.seed(seed)
@@ -109,10 +120,21 @@ class Isolation:
                 self._reset_warnings()
             if self.has_moved or not use.is_quick:
                 self._go_home()
-            if lazy.has_new_use() and not is_seeded:
+            if (
+                lazy.has_new_use() or (code.entropy.is_used and not code.needs_seed)
+            ) and not is_seeded:
                 use.is_quick = False
                 self.caught.clear()
                 raise Unseeded
+
+    def keep_setup(self, scenario: str, value: object) -> None:
+        """Keep a setup's result with its warnings. The oldest go when they take too much memory."""
+        size = SETUP_BYTES // 16
+        with suppress(Exception):  # Only its size is wanted, and not all objects can be pickled.
+            size = len(pickle.dumps(value))
+        while self.setups and size + sum(each.size for each in self.setups.values()) > SETUP_BYTES:
+            del self.setups[next(iter(self.setups))]
+        self.setups[scenario] = Setup(value, self.take_warnings(), size)
 
     def _go_home(self) -> None:
         with suppress(OSError):  # The code may have deleted it.

@@ -12,8 +12,9 @@ from simstudy.engine.claim import Claim
 from simstudy.engine.pace import Pace, longest_batch
 from simstudy.engine.patience import Patience
 from simstudy.engine.runner.report import Report
-from simstudy.model.batch import Batch, Cell, Span, Step
+from simstudy.model.batch import SETTING_UP, Batch, Cell, Span, Step
 from simstudy.model.rows import FAILURES, Rows
+from simstudy.model.usage import Usage
 
 MAX_BATCH_ROWS = 20_000
 # After this many lost workers a replication runs by itself, is named, and is left for another run.
@@ -32,7 +33,7 @@ class Queue:
     def __init__(
         self,
         costs: Sequence[float],
-        deliver: Callable[[Rows], None],
+        deliver: Callable[[Rows, Usage], None],
         listener: Listener,
         *,
         puts_off: bool,
@@ -113,10 +114,10 @@ class Queue:
             self.pace.record(scenario, count, seconds)
             self._patience.record_whole_rows(scenario, seconds / count)
         for rows in filter(len, map(claim.settle, report.rows)):
-            self._accept(rows)
+            self._accept(rows, report.usage)
         step, seconds = report.running, report.running_seconds
         if report.is_last or (step and self._put_off_if_stuck(claim, step, seconds)):
-            self._put_back(batch)
+            self.put_back(batch)
             return False
         claim.running = None
         if step and seconds >= batch.time_limit / 2:
@@ -128,10 +129,10 @@ class Queue:
                 self._backlog.add(span)
         return True
 
-    def _accept(self, rows: Rows) -> None:
+    def _accept(self, rows: Rows, usage: Usage) -> None:
         scenario = rows.kind.scenario
         cell = scenario, rows.kind.method
-        self._deliver(rows)
+        self._deliver(rows, usage)
         self.pace.left[scenario] -= len(rows)
         self.pace.done[scenario] += len(rows)
         was_doubtful = self._patience.is_doubtful(cell)
@@ -141,7 +142,8 @@ class Queue:
         if rows.kind.status not in FAILURES:
             self._backlog.proven.add(cell)
 
-    def _put_back(self, batch: Batch) -> None:
+    def put_back(self, batch: Batch) -> None:
+        """Take back what a batch has not done."""
         for span in self._out.pop(batch).give_up():
             self._backlog.add(span)
         for scenario in {span.scenario for span in batch.spans}:
@@ -150,7 +152,9 @@ class Queue:
     def _put_off_if_stuck(self, claim: Claim, step: Step, seconds: float) -> bool:
         if not self._puts_off or seconds < self._patience.limit(step):
             return False
-        if claim.rank == PUT_OFF or not (self._has_rounds or self._anything_waits(claim, step)):
+        # Every runner needs the setup, which is meant for what is costly.
+        is_final = claim.rank == PUT_OFF or step.stage == SETTING_UP
+        if is_final or not (self._has_rounds or self._anything_waits(claim, step)):
             if step not in self._awaited:
                 self._awaited.add(step)
                 self._listener.waiting_for(step, seconds)

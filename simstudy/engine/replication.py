@@ -2,9 +2,8 @@
 
 import dis
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -12,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from simstudy.engine.isolation import FAULTS, Isolation, Unseeded, Use, isolated
-from simstudy.engine.seeds import DATA, Streams
+from simstudy.engine.seeds import DATA, SETUP, Streams
 from simstudy.errors import describe
 from simstudy.experiment import Function, Sample
-from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING
+from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING, SETTING_UP
 from simstudy.model.rows import FAILED, NOT_CONVERGED, Row
-from simstudy.model.values import Component, Scenario, Value, parts
+from simstudy.model.values import Component, Scenario, Value, has_user_code
+from simstudy.usercode.copying import faithful_copy
 from simstudy.usercode.program import Program
 
 _WAYS_TO_LOCALS = ("locals", "vars", "eval", "exec", "f_locals", "breakpoint", "set_trace")
@@ -100,19 +100,18 @@ class Replicator:
         self.factors = program.realise(scenario.factors)
 
         def use(function: Function, purpose: str, *components: Value) -> Use:
-            is_ours = all(p.is_builtin for p in parts(components) if isinstance(p, Component))
-            return Use(function, scenario.key, purpose, is_ours)
+            return Use(function, scenario.stream_key, purpose, not has_user_code(components))
 
         generate = program.bind_generator(self.factors).quickly
         self._generator = use(generate, DATA, program.generator, scenario.factors)
-        self._data_streams = Streams(program.seed, scenario.key, DATA)
+        self._data_streams = Streams(program.seed, scenario.stream_key, DATA)
         metrics = [(each, program.bind(each, self.factors).quickly) for each in program.metrics]
         self._positions = tuple(methods)
         self._methods: dict[int, _Method] = {}
         for index in methods:
             method = program.methods[index]
             bound = program.bind(method, self.factors)
-            streams = Streams(program.seed, scenario.key, method.key)
+            streams = Streams(program.seed, scenario.stream_key, method.key)
             self._methods[index] = _Method(
                 method.label,
                 method.is_builtin,
@@ -123,11 +122,16 @@ class Replicator:
             )
         accept = self.experiment.accept
         self._accept = accept and use(accept, "accept", program.generator)
+        self._scenario, self._now = scenario, program.now
         isolation.take_warnings()  # What an import warns of belongs to no replication.
 
     def run(self, replication: int) -> Trace:
         trace, problem = Trace([], None, None, {}, []), ""
         isolation, observer, use = self._isolation, self._observer, self._generator
+        self._now["replication"] = replication
+        shared: dict[str, None] = {}
+        if isolation.program.setup:
+            problem, shared = self._set_up(isolation.program.setup, replication, trace)
         # Announcing a quick draw would cost as much as the draw. None counts as quick under a
         # timeout, nor in the new runner in which a crash is tried again.
         if is_one_step := use.is_quick:
@@ -135,7 +139,10 @@ class Replicator:
         else:
             observer.begin(self._positions, replication, DRAWING)
         try:
-            trace.data = isolation.call(use, replication, self._data_streams.generator(replication))
+            if not problem:
+                trace.data = isolation.call(
+                    use, replication, self._data_streams.generator(replication)
+                )
             if isinstance(trace.data, Sample):
                 trace.data, trace.truth = trace.data.data, trace.data.truth
         except Unseeded:
@@ -143,7 +150,8 @@ class Replicator:
         except FAULTS as error:
             trace.errors.append(error)
             problem = f"{isolation.program.generator.label}: {describe(error)}"
-        shared = isolation.take_warnings() if isolation.caught else {}
+        if isolation.caught:
+            shared = shared | isolation.take_warnings()
         for index in self._positions:
             if problem:
                 row = Row(index, replication, FAILED, problem)
@@ -157,6 +165,30 @@ class Replicator:
             observer.finish(row)
         return trace
 
+    def _set_up(
+        self, setup: Component, replication: int, trace: Trace
+    ) -> tuple[str, dict[str, None]]:
+        """Make the scenario's setup current. Returns why it failed, and what it warned of."""
+        isolation, scenario = self._isolation, self._scenario
+        if scenario.key not in isolation.setups:
+            self._observer.begin(self._positions, replication, SETTING_UP)
+            function = isolation.program.bind_setup(setup, self.factors)
+            rng = Streams(isolation.program.seed, scenario.stream_key, SETUP).generator(0)
+            try:
+                value = isolation.call(Use(function, scenario.stream_key, SETUP, False), 0, rng)
+            except FAULTS as error:
+                trace.errors.append(error)
+                return f"{setup.label}: {describe(error)}", {}
+            isolation.keep_setup(scenario.key, value)
+        self._now["setup"] = isolation.setups[scenario.key].value
+        return "", isolation.setups[scenario.key].warnings
+
+    def wrap_steps(self, wrap: Callable[[str, Function], Function]) -> None:
+        """Replace the functions of the stages DRAWING and FITTING with `wrap(stage, function)`."""
+        self._generator.function = wrap(DRAWING, self._generator.function)
+        for method in self._methods.values():
+            method.use.function = wrap(FITTING, method.use.function)
+
     def _row(self, index: int, replication: int, trace: Trace) -> Row:
         method, call, data = self._methods[index], self._isolation.call, trace.data
         n_errors, loaded = len(trace.errors), self._observer.loading_seconds
@@ -165,7 +197,7 @@ class Replicator:
             if type(data) is np.ndarray and not method.is_builtin and not data.dtype.hasobject:
                 data = data.copy("K")
             elif not method.is_builtin:
-                data = deepcopy(data)
+                data = faithful_copy(data)
             rng = method.unused_rng or method.streams.generator(replication)
             estimate = call(method.use, replication, data, rng)
             seconds = method.use.seconds - (self._observer.loading_seconds - loaded)
@@ -194,7 +226,7 @@ class Replicator:
         for metric, use in self._methods[row.method].metrics:
             try:
                 given = (estimate, trace.truth)
-                given = given if metric.is_builtin else deepcopy(given)
+                given = given if metric.is_builtin else faithful_copy(given)
                 row.values[metric.key] = _number(self._isolation.call(use, row.replication, *given))
             except FAULTS as error:
                 _blank(row, metric.key, metric.label, error, trace)

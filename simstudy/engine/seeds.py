@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import PCG64, Generator, SeedSequence
 from numpy.typing import NDArray
 
-DATA = "data"
+DATA, SETUP = "data", "setup"
 MOST_AHEAD = 256
 Words = NDArray[np.uint32]
 
@@ -44,7 +44,7 @@ def _words(key: str) -> list[int]:
 
 
 class Streams:
-    """The streams of one scenario's key and one purpose, which is DATA or a method's key."""
+    """The streams of one scenario's key and one purpose, which is DATA, SETUP or a method's key."""
 
     def __init__(self, seed: int, scenario: str, purpose: str) -> None:
         self._before = [seed % 2**32, seed >> 32, 0, 0, *_words(scenario)]

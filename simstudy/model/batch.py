@@ -11,6 +11,7 @@ Cell = tuple[int, int]
 """The positions in the study of a scenario and a method."""
 
 DRAWING, FITTING, SCORING = "drawing the data", "the fit", "scoring"
+SETTING_UP = "the setup"
 DRAWING_AND_FITTING = "the fit, with drawing its data,"
 
 
@@ -48,6 +49,12 @@ class Batch:
     spans: Sequence[Span]
     time_limit: float
     """No replication is begun after this long, so a wrong guess at the cost does no harm."""
+    is_probe: bool = False
+    """A probe's rows carry evidence of how they came about."""
+    is_fresh: bool = False
+    """Whether it must have a new runner."""
+    is_hurried: bool = False
+    """Whether the clocks of a probe's runner jump ahead."""
 
     @classmethod
     def of_one(cls, scenario: int, methods: tuple[int, ...], replication: int) -> "Batch":

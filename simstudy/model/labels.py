@@ -23,8 +23,11 @@ def scalar(text: str) -> Scalar:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
         return int(text)
-    if _DECIMAL.fullmatch(text):
-        return float(text)
+    if decimal := _DECIMAL.fullmatch(text):
+        number = float(text)
+        # 1e3 and 2.5e3 are ways to write a count, while 1.0 and 1.0e3 insist on a float.
+        is_count = decimal[2] and not re.fullmatch(r"\d*\.(\d*0)?", decimal[1])
+        return int(number) if is_count and number.is_integer() and abs(number) < 2**63 else number
     if infinity := _INFINITY.fullmatch(text):
         return float(f"{infinity[1]}inf")
     return text

@@ -105,8 +105,17 @@ def drawn_scenarios(outline: Outline) -> dict[int, str]:
     for index in select(outline, outline.draw):
         levels = outline.scenarios[index].levels.values()
         first.setdefault(tuple(level for level in levels if isinstance(level, str)), index)
-    methods = [method.model_dump() for method in outline.methods]
+    # What format 1 lacks is left out while it is empty, so that its drawings keep their names.
+    methods = [method.model_dump(exclude_defaults=True) for method in outline.methods]
+    history = outline.history.model_dump(include={"files", "discarded"}, exclude_defaults=True)
     return {
-        index: digest([outline.seed, outline.scenarios[index].model_dump(), methods])
+        index: digest(
+            [
+                outline.seed,
+                outline.scenarios[index].model_dump(exclude_defaults=True),
+                methods,
+                *history.values(),
+            ]
+        )
         for index in list(first.values())[:MAX_DRAWINGS]
     }

@@ -5,14 +5,16 @@ It is part of the stored format: a change here must still read what earlier vers
 
 from collections.abc import Iterator
 from math import ceil
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from pydantic import BaseModel, ConfigDict
 
-from simstudy.model.values import Level, digest
+from simstudy.model.values import Level, digest, merged
 
 # In brackets, since a factor may be called "method".
 METHODS, METRICS = "(method)", "(metric)"
+
+STUDY_FILE = "study.yaml"
 
 Fingerprints = dict[str, str]
 """The fingerprint of each function and file, by its name."""
@@ -24,6 +26,11 @@ class Recipe(TypedDict):
     seed: int
     code: Fingerprints
     metrics: dict[str, Fingerprints]
+    # Format 1 lacks the rest.
+    conditions: NotRequired[dict[str, str]]
+    metric_conditions: NotRequired[dict[str, dict[str, str]]]
+    files: NotRequired[Fingerprints]
+    """The files that its runner had seen its code use."""
 
 
 class Record(BaseModel):
@@ -36,6 +43,9 @@ class StoredComponent(Record):
     key: str
     label: str
     code: Fingerprints
+    conditions: dict[str, str] = {}
+    """What else decides its arguments, such as the type of a whole number."""
+    has_user_code: bool = False
 
 
 class StoredScenario(Record):
@@ -43,6 +53,8 @@ class StoredScenario(Record):
     levels: dict[str, Level]
     """Every factor has one, even if it is left at its default."""
     code: Fingerprints
+    conditions: dict[str, str] = {}
+    has_user_code: bool = False
 
 
 class Spelling(Record):
@@ -76,6 +88,21 @@ class StoredTableOptions(Record):
     brackets: str
 
 
+class History(Record):
+    """What a run found out about the stored rows, so that readers need not find it again."""
+
+    files: Fingerprints = {}
+    """Those that the code has used, as they were at the end of the run."""
+    renamed: dict[str, str] = {}
+    """For a name and a fingerprint of format 1, the same code's fingerprint now."""
+    discarded: dict[int, str] = {}
+    """The runs whose rows of a user's code do not count, each with the reason."""
+    unrepeatable: list[tuple[int, str, str]] = []
+    """A run, a method's key and a value's name, for each value that differs every time."""
+    homes: dict[str, str] = {}
+    """Where each of the study's modules was, seen from the result folder."""
+
+
 class Outline(Record):
     name: str
     description: str
@@ -99,13 +126,21 @@ class Outline(Record):
     titles: dict[str, str]
     timeout: float | None = None
     """In seconds. Format 1 has none."""
+    history: History = History()
 
-    def recipe(self, scenario: int, method: int) -> Recipe:
+    def recipe(self, scenario: int, method: int, files: Fingerprints) -> Recipe:
         return {
             "seed": self.seed,
-            "code": self.scenarios[scenario].code | self.methods[method].code,
+            "code": merged(self.scenarios[scenario].code, self.methods[method].code),
             "metrics": {metric.key: metric.code for metric in self.metrics},
+            "conditions": self.scenarios[scenario].conditions | self.methods[method].conditions,
+            "metric_conditions": {m.key: m.conditions for m in self.metrics if m.conditions},
+            "files": files,
         }
+
+    def has_user_code(self, scenario: int, method: int) -> bool:
+        functions = [self.methods[method], *self.metrics]
+        return self.scenarios[scenario].has_user_code or any(f.has_user_code for f in functions)
 
     def cell(self, scenario: int, method: int) -> str:
         """Return the text that the ids of these rows start with."""

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from simstudy.model.labels import Scalar, format_call, format_scalar
 
 Value: TypeAlias = (
-    "Scalar | Component | GivenFile | NDArray[Any] | Sequence[Value] | Mapping[str, Value]"
+    "Scalar | Typed | Component | GivenFile | NDArray[Any] | Sequence[Value] | Mapping[str, Value]"
 )
 """What a study can give for a factor or a parameter."""
 Content: TypeAlias = "Scalar | Sequence[Content] | Mapping[str, Content]"
@@ -40,6 +40,17 @@ class GivenFile:
     as_path: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Typed:
+    """A whole float, a tuple or an array that a function gets as such, though nothing asks for it.
+
+    Keys know it by its content alone, so a row's recipe says which type it had.
+    """
+
+    value: Value
+    kind: str
+
+
 @dataclass(frozen=True)
 class Component:
     """A function that a study names, with its parameters."""
@@ -56,6 +67,12 @@ class Component:
     wants: tuple[str, ...] = ()
     """Unset parameters, which take the value of the factor of that name."""
     given_label: str | None = None
+    restated: Mapping[str, Value] = field(default_factory=dict)
+    """The parameters that the study gives, and that equal their defaults."""
+    late: tuple[str, ...] = ()
+    """Those of the parameters `replication` and `setup` that get their value as it runs."""
+    modules: frozenset[str] = frozenset()
+    """The study's own modules that it can reach."""
 
     @cached_property
     def key(self) -> str:
@@ -74,6 +91,8 @@ class Scenario:
     key: str
     factors: Mapping[str, Value]
     """The level of each factor of the grid, and of each one whose default is a function."""
+    stream_key: str
+    """It is the key, but for the factors that have common random numbers."""
 
 
 def canonical(number: Any) -> Any:
@@ -83,6 +102,8 @@ def canonical(number: Any) -> Any:
 
 
 def content(value: object) -> Content:
+    if isinstance(value, Typed):
+        return content(value.value)
     if isinstance(value, Component):
         return {"name": value.name, "params": content(value.params)}
     if isinstance(value, GivenFile):
@@ -107,6 +128,8 @@ def same(a: object, b: object) -> bool:
 
 def written(value: object) -> str:
     """The value as it stands inside a label."""
+    if isinstance(value, Typed):
+        return written(value.value)
     if isinstance(value, Component):
         return value.label
     if isinstance(value, GivenFile):
@@ -121,6 +144,8 @@ def written(value: object) -> str:
 
 def level(value: object) -> Level:
     """The value as it stands in a table's cell: a number, a truth value or plain text."""
+    if isinstance(value, Typed):
+        return level(value.value)
     shown: Level = canonical(value) if isinstance(value, Level) else written(value)
     return shown
 
@@ -131,6 +156,8 @@ def parts(value: Value) -> Iterator[Component | GivenFile]:
         yield value
     if isinstance(value, Component):
         yield from parts(value.params)
+    elif isinstance(value, Typed):
+        yield from parts(value.value)
     elif isinstance(value, Mapping):
         yield from parts(list(value.values()))
     elif isinstance(value, list | tuple):
@@ -138,5 +165,39 @@ def parts(value: Value) -> Iterator[Component | GivenFile]:
             yield from parts(item)
 
 
+def components(value: Value) -> list[Component]:
+    return [part for part in parts(value) if isinstance(part, Component)]
+
+
+def has_user_code(value: Value) -> bool:
+    return not all(component.is_builtin for component in components(value))
+
+
 def fingerprints(value: Value) -> dict[str, str]:
-    return {part.name: part.fingerprint for part in parts(value)}
+    return merged(*({part.name: part.fingerprint} for part in parts(value)))
+
+
+def merged(*groups: Mapping[str, str]) -> dict[str, str]:
+    """Join fingerprints. Two of one name, as of a lambda in two roles, must both count."""
+    found: dict[str, str] = {}
+    for name, fingerprint in (item for group in groups for item in group.items()):
+        known = found.setdefault(name, fingerprint)
+        found[name] = known if known == fingerprint else digest([known, fingerprint])
+    return found
+
+
+def conditions(value: Value, path: str = "") -> Iterator[tuple[str, str]]:
+    """Yield what decides the arguments that functions get, beyond the content of `value`."""
+    if isinstance(value, Typed):
+        yield f"the type of {path}", value.kind
+        yield from conditions(value.value, path)
+    elif isinstance(value, Component):
+        yield from ((f"the {name} given to {value.name}", "ours") for name in value.late)
+        for name, item in {**value.params, **value.restated}.items():
+            yield from conditions(item, f"{name} of {value.name}")
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from conditions(item, f"{path}[{name}]" if path else name)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from conditions(item, f"{path}[{index}]")

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,14 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from simstudy.errors import InputError, unknown
-from simstudy.model.outline import Outline
+from simstudy.model.outline import STUDY_FILE, Outline
+from simstudy.model.usage import relative_path
 from simstudy.model.values import digest
 from simstudy.store.files import TEMPORARY_PREFIX, write_atomically
 from simstudy.store.parts import Parts
 from simstudy.store.provenance import RunRecord
 
 FORMAT = 2
-STUDY_FILE = "study.yaml"
 MARKER = "simstudy.json"
 _LITTER = (".DS_Store", "lost+found")
 
@@ -33,6 +34,7 @@ class Folder:
         self.parts = Parts(self.path / "store" / "parts", self._on_damage)
         self._outline = self.path / "store" / "outline.json"
         self._outputs = self.path / "store" / "outputs.json"
+        self._origin = self.path / "store" / "origin"
         self._stamp = self.path / "store" / "reported"
         self._provenance = self.path / "provenance.json"
         self._say = say
@@ -103,11 +105,41 @@ class Folder:
     def rows(self) -> pd.DataFrame:
         return self.parts.read().to_pandas(use_threads=False)
 
-    def save_study(self, outline: Outline, text: str, copies: Mapping[str, bytes]) -> None:
-        """Keep the study file's `text` beside `copies` of all that it names."""
+    def save_study(self, text: str, copies: Mapping[str, bytes], last_run: int) -> None:
+        """Keep the study file's `text` beside `copies` of all that it names.
+
+        What they replace made the rows up to `last_run`, so it is kept under that number.
+        """
         for name, content in {**copies, STUDY_FILE: text.encode()}.items():
-            write_atomically(self.study / name, content)
+            path = self.study / name
+            before = path.read_bytes() if path.is_file() else None
+            if before != content:
+                if before is not None:
+                    write_atomically(self.path / "store/earlier" / f"run-{last_run}" / name, before)
+                write_atomically(path, content)
+
+    def save_script(self, name: str, content: bytes) -> None:
+        """Keep a script or module that the study's code found by itself."""
+        path = self.path / "store/scripts" / f"{hashlib.sha256(content).hexdigest()[:12]}-{name}"
+        if not path.exists():
+            write_atomically(path, content)
+
+    def save_outline(self, outline: Outline) -> None:
         write_atomically(self._outline, outline.model_dump_json().encode())
+
+    def seen_from_here(self, path: Path) -> str:
+        """Return a relative path, which still holds when the whole project is moved."""
+        return relative_path(path, self.path.resolve())
+
+    def origin(self) -> Path | None:
+        """Return the study file or script that the folder was last run from, if that is known."""
+        with suppress(OSError):
+            if text := self._origin.read_bytes():
+                return (self.path / os.fsdecode(text)).resolve()
+        return None
+
+    def save_origin(self, origin: Path | None) -> None:
+        write_atomically(self._origin, os.fsencode(self.seen_from_here(origin)) if origin else b"")
 
     def outline(self) -> Outline:
         if not self.is_ours():
@@ -148,9 +180,11 @@ class Folder:
 
     def _state(self, options: Any) -> bytes:
         """Changes with anything that the outputs are made from, and when one of them is lost."""
-        inputs = [self._outline, *sorted(self.study.glob("*.*"))]
+        inputs = [self._outline, *sorted(self.study.rglob("*.*"))]
         texts = [hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs if path.is_file()]
-        names = sorted(path.name for path in self.path.glob("store/*/*"))
+        names = sorted(
+            path.name for path in [*self.path.glob("store/parts/*"), *self.drawings.glob("*")]
+        )
         present = [(self.path / name).exists() for name in self._read_list(self._outputs)]
         return digest([texts, names, present, options]).encode()
 

@@ -72,7 +72,9 @@ class Parts:
 
     def _write(self, table: pa.Table) -> Path:
         sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd")
+        # Looking for repeats among the numbers would take most of the time, and find none.
+        repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+        pq.write_table(table, sink, compression="zstd", use_dictionary=repeating)
         content = sink.getvalue().to_pybytes()
         path = self._folder / _name_for(content)
         write_atomically(path, content)

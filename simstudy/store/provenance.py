@@ -1,4 +1,4 @@
-"""The record of a run. It names no host, and no folder that the command does not."""
+"""The record of a run. It names no host, and gives paths from the study's folder."""
 
 import platform
 import shlex
@@ -27,13 +27,25 @@ class RunRecord(TypedDict):
     study_commit: str | None
     rows_computed: NotRequired[int]
     compute_seconds: NotRequired[float]
+    is_local: NotRequired[bool]
+    """Whether the rows were computed on the machine that `cpu` describes."""
+    packages: NotRequired[dict[str, str]]
+    """The versions of those that the study's own code loaded."""
+    files: NotRequired[dict[str, str]]
+    """The fingerprints of those that it read or ran."""
+    written: NotRequired[list[str]]
+    """The files that it wrote."""
+    # These add to the folder's `History`.
+    renamed: NotRequired[dict[str, str]]
+    discarded: NotRequired[dict[str, str]]
+    unrepeatable: NotRequired[list[tuple[int, str, str]]]
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def new_record(number: int, study_folder: Path) -> RunRecord:
+def new_record(number: int, study_folder: Path, *, is_local: bool) -> RunRecord:
     others = {name: version(name) for name in ("pandas", "pyarrow", "distributed")}
     blas = [library for library in threadpool_info() if library["user_api"] == "blas"]
     return {
@@ -46,6 +58,13 @@ def new_record(number: int, study_folder: Path) -> RunRecord:
         "cpu": f"{platform.machine()} {get_host_cpu_name()}",
         "system": platform.system(),
         "study_commit": _commit(study_folder),
+        "is_local": is_local,
+        "packages": {},
+        "files": {},
+        "written": [],
+        "renamed": {},
+        "discarded": {},
+        "unrepeatable": [],
     }
 
 

@@ -8,7 +8,7 @@ from time import monotonic
 import numpy as np
 import pyarrow as pa
 
-from simstudy.model.outline import Outline
+from simstudy.model.outline import Fingerprints, Outline
 from simstudy.model.rows import Rows
 from simstudy.numeric import Array
 from simstudy.store.parts import SCHEMA, Parts
@@ -25,15 +25,16 @@ def _metrics_text(keys: tuple[str, ...], errors: tuple[tuple[str, str], ...]) ->
 class Writer:
     def __init__(self, parts: Parts, outline: Outline, run: int) -> None:
         self._parts, self._outline, self._run = parts, outline, run
-        self._waiting: list[Rows] = []
+        self._waiting: list[tuple[Rows, Fingerprints]] = []
         self._flushed_at = monotonic()
 
-    def add(self, rows: Rows) -> None:
-        self._waiting.append(rows)
+    def add(self, rows: Rows, files: Fingerprints) -> None:
+        """`files` are those that the rows may have used."""
+        self._waiting.append((rows, files))
 
-    def flush_if_due(self) -> None:
-        if monotonic() - self._flushed_at > FLUSH_SECONDS:
-            self.flush()
+    @property
+    def is_due(self) -> bool:
+        return monotonic() - self._flushed_at > FLUSH_SECONDS
 
     def flush(self) -> None:
         if self._waiting:
@@ -41,13 +42,17 @@ class Writer:
             self._waiting.clear()
             self._flushed_at = monotonic()
 
-    def _table(self, groups: list[Rows]) -> pa.Table:
+    def _table(self, waiting: list[tuple[Rows, Fingerprints]]) -> pa.Table:
+        groups = [rows for rows, _ in waiting]
         outline, kinds = self._outline, [rows.kind for rows in groups]
         group_of = np.repeat(np.arange(len(groups)), list(map(len, groups)))
         texts = {
             "cell": [outline.cell(kind.scenario, kind.method) for kind in kinds],
             "recipe": [
-                json.dumps(outline.recipe(k.scenario, k.method), sort_keys=True) for k in kinds
+                json.dumps(
+                    outline.recipe(rows.kind.scenario, rows.kind.method, files), sort_keys=True
+                )
+                for rows, files in waiting
             ],
             "status": [kind.status for kind in kinds],
             "message": [kind.message for kind in kinds],

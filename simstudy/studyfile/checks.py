@@ -6,12 +6,29 @@ from typing import Any
 from simstudy.errors import FactorError, describe, unknown
 from simstudy.experiment import Function, call_with
 from simstudy.model import limits
-from simstudy.model.values import Component, Scenario, Value, content, digest, level, parts
+from simstudy.model.values import (
+    Component,
+    Scenario,
+    Value,
+    content,
+    digest,
+    level,
+    parts,
+    same,
+    written,
+)
 from simstudy.studyfile.nodes import Node
 from simstudy.studyfile.schema import Precision, StudyFile
 from simstudy.usercode.program import Program
 
 DEFAULT_COST = 1e-3
+
+
+class Namesakes(Exception):
+    """Two function objects have one name, so the study must be loaded with longer ones."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 class Distinct:
@@ -30,6 +47,8 @@ class Distinct:
         self._checked[id(value)] = value
         for part in parts(value):
             if self._code.setdefault(part.name, part.fingerprint) != part.fingerprint:
+                if isinstance(part, Component) and part.target.endswith(".pickle"):
+                    raise Namesakes(part.name)
                 raise node.error(
                     f"two different functions are called {part.name}; "
                     "rename one (a label is not enough), or make what differs a parameter"
@@ -44,7 +63,7 @@ class Distinct:
 
 
 def check_scenario(
-    program: Program, scenario: Scenario, block: Node, nodes: dict[str, Node]
+    program: Program, scenario: Scenario, block: Node, named: list[str], nodes: dict[str, Node]
 ) -> float:
     """Refuse a scenario that cannot be run. Returns the experiment's guess at its cost."""
     experiment = program.experiment
@@ -73,9 +92,12 @@ def check_scenario(
     for name, value in scenario.factors.items():
         if isinstance(value, Component):
             consult(factors[name].check, block.value.get(name, block))
+    if program.setup:
+        _refuse_unset(program.setup, scenario, nodes["setup"])
     for key, components in (("methods", program.methods), ("metrics", program.metrics)):
         for component in components:
             _refuse_unset(component, scenario, nodes[key])
+            _refuse_hidden_factor(component, scenario, named, nodes[key])
             consult(program.bind(component, factors).check, nodes[key])
     return float(ask(experiment.cost, DEFAULT_COST))
 
@@ -86,6 +108,24 @@ def _refuse_unset(component: Component, scenario: Scenario, node: Node) -> None:
             raise node.error(f"{component.name} needs '{name}', as a parameter or as a factor")
 
 
+def _refuse_hidden_factor(
+    component: Component, scenario: Scenario, factors: list[str], node: Node
+) -> None:
+    for name in factors:
+        default = component.defaults.get(name)
+        is_open = name not in component.params and name not in component.restated
+        if (
+            default is not None
+            and is_open
+            and not same(scenario.factors.get(name, default), default)
+        ):
+            raise node.error(
+                f"{component.name} has the default {name}={written(default)}, and {name} is also a "
+                f"factor. To give it the factor, remove that default. To keep the default, write "
+                f"{{name: {component.name}, {name}: {written(default)}}}"
+            )
+
+
 def check_settings(
     settings: StudyFile,
     program: Program,
@@ -93,6 +133,9 @@ def check_settings(
     scenarios: int,
     nodes: dict[str, Node],
 ) -> None:
+    for name in settings.common_random_numbers:
+        if name not in factors:
+            raise nodes["common_random_numbers"].error(unknown("factor", name, factors))
     chosen = [*(settings.tables.rows or ()), *(settings.tables.columns or ())]
     for name in chosen:
         if name not in (known := [*factors, "method", "metric", *(f"factor_{f}" for f in factors)]):

@@ -1,10 +1,10 @@
 """From the blocks of a grid to its scenarios."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from simstudy.experiment import Experiment
-from simstudy.model.values import Component, Scenario, Value, content, digest, same
+from simstudy.model.values import Component, Scenario, Typed, Value, content, digest, same
 from simstudy.studyfile.nodes import Node, from_python, refuse_unknown
 from simstudy.studyfile.resolver import Resolver
 from simstudy.studyfile.signatures import REQUIRED, Parameter, Signature
@@ -21,9 +21,10 @@ class Grid:
         signature: Signature,
         consumers: Iterable[Component],
         resolver: Resolver,
+        common: Collection[str],
     ) -> None:
         self._name, self._follows, self._resolver = name, experiment.follows, resolver
-        self._open_ended = signature.open_ended
+        self._open_ended, self._common = signature.open_ended, common
         wanted = {key: Parameter(key, Any, None) for user in consumers for key in user.wants}
         self._parameters = signature.parameters | {
             key: parameter for key, parameter in wanted.items() if key not in signature.parameters
@@ -66,7 +67,9 @@ class Grid:
             for key, value in factors.items()
             if key in stated or key in self._follows or _is_portable(value)
         }
-        return Scenario(digest([self._name, content(stated)]), kept)
+        streamed = {name: value for name, value in stated.items() if name not in self._common}
+        key, stream_key = (digest([self._name, content(each)]) for each in (stated, streamed))
+        return Scenario(key, kept, stream_key)
 
     def _fields(self, block: Node) -> dict[str, Node]:
         fields = block.mapping("'n_samples: [100, 1000]'")
@@ -89,7 +92,7 @@ class Grid:
 def _is_portable(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_portable, value))
-    return value is None or isinstance(value, Component | str | int | float)
+    return value is None or isinstance(value, Typed | Component | str | int | float)
 
 
 def _excludes(rule: dict[str, set[str]], factors: Mapping[str, Any]) -> bool:

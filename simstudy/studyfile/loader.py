@@ -1,16 +1,18 @@
 """From a study file or a dict to a `Study`. Every fault is found here, before any work starts."""
 
+import pkgutil
 from collections import defaultdict
 from collections.abc import Mapping
-from importlib import import_module
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from simstudy.experiment import Experiment
+from simstudy.experiment import Experiment, revision_of
 from simstudy.model import limits
 from simstudy.model.matching import select
+from simstudy.model.outline import STUDY_FILE
 from simstudy.model.values import Component, Scenario
-from simstudy.studyfile.checks import Distinct, check_scenario, check_settings
+from simstudy.studyfile.checks import Distinct, Namesakes, check_scenario, check_settings
 from simstudy.studyfile.grid import Grid
 from simstudy.studyfile.nodes import Node, from_python
 from simstudy.studyfile.resolver import Resolver
@@ -23,57 +25,101 @@ from simstudy.usercode.program import Program, as_experiment
 
 
 def load_study(
-    source: Path | Mapping[str, Any], experiments: Mapping[str, str], overrides: Mapping[str, Any]
+    source: Path | Mapping[str, Any],
+    experiments: Mapping[str, str],
+    overrides: Mapping[str, Any],
+    homes: Mapping[str, Path] | None = None,
 ) -> Study:
-    """`experiments` maps built-in names to `module:attribute`; the first is the default."""
-    is_file = isinstance(source, Path)
-    root = read_yaml(source) if isinstance(source, Path) else from_python(source, "study")
-    folder = source.parent if isinstance(source, Path) else Path()
+    """`experiments` maps built-in names to `module:attribute`; the first is the default.
+
+    `homes` says where the modules came from, if `source` is a result folder's copy of a study.
+    """
+    file = source if isinstance(source, Path) else None
+    root = read_yaml(file) if file else from_python(source, "study")
     given = {key: from_python(value, f"--{key}") for key, value in overrides.items()}
     root = Node(root.mapping("'grid: ...'") | given, root.where)
-    settings = validate(root)
+    settings, namesakes = validate(root), set[str]()
+    while True:
+        finder = Finder(file.parent if file else Path(), settings.seed, homes or {}, namesakes)
+        try:
+            return _load(root, settings, finder, experiments, file)
+        except Namesakes as clash:
+            namesakes.add(clash.name)
+
+
+def _load(
+    root: Node,
+    settings: StudyFile,
+    finder: Finder,
+    experiments: Mapping[str, str],
+    file: Path | None,
+) -> Study:
     stated = {key: node for key, node in root.value.items() if node.value is not None}
     nodes = dict.fromkeys(StudyFile.model_fields, Node([], root.where)) | stated
+    blocks = stated.get("grid", Node({}, root.where))
+    factors = {
+        name for block in blocks.listed() if isinstance(block.value, dict) for name in block.value
+    }
+    late = [name for name in ("replication", "setup") if name not in factors]
+    if "setup" in late and "setup" not in stated:
+        late.remove("setup")
 
-    finder = Finder(folder)
     named = stated.get("experiment", Node(next(iter(experiments)), root.where))
     found = _find_experiment(named, finder, experiments)
     experiment = as_experiment(found.thing)
-    resolver = Resolver(finder, experiment.components)
+    resolver = Resolver(finder, experiment.components, late)
     resolver.respell(named, found.spelling)
-    is_builtin = hasattr(experiment.generate, "simstudy_revision")
+    with named.blamed(f"the experiment {found.component.name} "):
+        signature, late_here = Signature.of(experiment.generate, ("rng",)).without(late)
+    setups = _components(stated.get("setup"), (), "setup", resolver)
+    if len(setups) > 1 or (setups and setups[0].late):
+        raise nodes["setup"].error("a setup is one function of `rng` and the factors")
     program = Program(
         settings.seed,
-        Component(found.name, found.target, found.fingerprint, is_builtin),
+        replace(found.component, late=late_here),
+        setups[0] if setups else None,
         _components(stated.get("methods"), experiment.methods, "method", resolver),
         _components(stated.get("metrics"), experiment.metrics, "metric", resolver),
         finder.code,
         settings.timeout,
         str(Path.cwd()),
+        str(finder.folder.resolve()),
     )
     if not program.methods:
         raise root.error("'methods' is missing")
 
-    with named.blamed(f"the experiment {found.name} "):
-        signature = Signature.of(experiment.generate, ("rng",))
-    grid = Grid(found.name, experiment, signature, [*program.methods, *program.metrics], resolver)
-    scenarios = _distinct(grid, stated.get("grid", Node({}, root.where)), nodes["exclude"])
+    consumers = [*setups, *program.methods, *program.metrics]
+    common = settings.common_random_numbers
+    grid = Grid(found.component.name, experiment, signature, consumers, resolver, common)
+    scenarios = _distinct(grid, blocks, nodes["exclude"])
     check_settings(settings, program, grid.factors, len(scenarios), nodes)
     with program.code.active():
-        costs = [check_scenario(program, *pair, nodes) for pair in scenarios]
+        costs = [check_scenario(program, *pair, grid.factors, nodes) for pair in scenarios]
 
-    name = settings.name or (Path(str(source)).stem if is_file else "study")
-    reference = folder / settings.reference if settings.reference else None
+    name = settings.name or (file.stem if file else "study")
+    copies = finder.code.files | finder.code.copies(finder.code.modules)
     fixed = from_python({"name": name, "seed": settings.seed}, root.where).value
     document = fixed | resolver.portable(root).value | fixed
+    reference = finder.folder / settings.reference if settings.reference else None
     if reference:
+        is_taken = reference.name.casefold() in map(str.casefold, [*copies, STUDY_FILE])
+        kept_as = f"reference/{reference.name}" if is_taken else reference.name
         with nodes["reference"].blamed():
-            limits.read_bytes(reference, limits.REFERENCE_BYTES)
-        document["reference"] = Node(reference.name, root.where)
-    text = write_yaml(document)
-    made = [scenario for scenario, _ in scenarios]
+            copies[kept_as] = limits.read_bytes(reference, limits.REFERENCE_BYTES)
+        document["reference"] = Node(kept_as, root.where)
     study = Study(
-        name, folder, settings, program, grid.factors, grid.defaults, made, costs, reference, text
+        name=name,
+        file=file,
+        settings=settings,
+        program=program,
+        factors=grid.factors,
+        defaults=grid.defaults,
+        scenarios=[scenario for scenario, _ in scenarios],
+        costs=costs,
+        reference=reference,
+        kept_reference=kept_as if reference else None,
+        text=write_yaml(document),
+        copies=copies,
     )
     with nodes["draw"].blamed():
         select(study.outline, settings.draw)
@@ -82,15 +128,13 @@ def load_study(
 
 def _find_experiment(node: Node, finder: Finder, experiments: Mapping[str, str]) -> NamedFunction:
     if (name := str(node.value).lower()) in experiments:
-        module, _, attribute = experiments[name].partition(":")
-        thing = getattr(import_module(module), attribute)
-        return NamedFunction(
-            thing, name, experiments[name], str(thing.generate.simstudy_revision), name
-        )
+        thing = pkgutil.resolve_name(experiments[name])
+        component = Component(name, experiments[name], str(revision_of(thing.generate)), True)
+        return NamedFunction(thing, component, name)
     with node.blamed():
         found = finder.find(node.value, "experiment", dict.fromkeys(experiments, Experiment))
     if not callable(found.thing) and not isinstance(found.thing, Experiment):
-        raise node.error(f"{found.name} is neither a function nor a simstudy.Experiment")
+        raise node.error(f"{found.component.name} is neither a function nor a simstudy.Experiment")
     return found
 
 

@@ -27,6 +27,8 @@ class Node:
     where: str
     text: str | None = None
     """An unquoted scalar as it was typed."""
+    container: str | None = None
+    """For a list, "tuple" or an array's dtype, if it was given as one."""
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}: {problem}")
@@ -117,13 +119,17 @@ def from_python(value: Any, where: str) -> Node:
     def convert(value: Any, path: str, depth: int) -> Node:
         if depth > limits.NESTING or next(counter) > limits.VALUES:
             raise InputError(f"{where}: nested too deeply, or over {limits.VALUES:,} values")
-        if isinstance(value, np.ndarray | np.generic):
+        container = "tuple" if isinstance(value, tuple) else None
+        if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "biufU":
+            value, container = list(value), "str" if value.dtype.kind == "U" else value.dtype.name
+        elif isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
         if isinstance(value, Mapping):
             items = {str(k): convert(v, f"{path}[{k!r}]", depth + 1) for k, v in value.items()}
             return Node(items, path)
         if isinstance(value, list | tuple | range):
-            return Node([convert(v, f"{path}[{i}]", depth + 1) for i, v in enumerate(value)], path)
+            listed = [convert(v, f"{path}[{i}]", depth + 1) for i, v in enumerate(value)]
+            return Node(listed, path, container=container)
         return Node(os.fspath(value) if isinstance(value, os.PathLike) else value, path)
 
     return convert(value, where, 0)

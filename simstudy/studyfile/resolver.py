@@ -1,25 +1,27 @@
 """From what a study says for a factor, a method or a parameter to the list of its levels."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import get_origin
-
-import numpy as np
 
 from simstudy.experiment import Function
 from simstudy.model.values import Component, Value, content, same
+from simstudy.studyfile.containers import contained, read_container, spell_container
 from simstudy.studyfile.nodes import Node, from_label, from_python, refuse_unknown
 from simstudy.studyfile.signatures import REQUIRED, Parameter, Signature
 from simstudy.studyfile.sweeps import combinations, expand_range, is_range, refuse_too_many
 from simstudy.usercode.finder import Finder, NamedFunction, names_code
 
-LEADING = {"method": ("data", "rng"), "metric": ("estimate", "truth")}
+LEADING = {"method": ("data", "rng"), "metric": ("estimate", "truth"), "setup": ("rng",)}
 FACTOR_LEADING = ("rng", "size")
 
 
 class Resolver:
-    def __init__(self, finder: Finder, catalogs: Mapping[str, Mapping[str, Function]]) -> None:
+    def __init__(
+        self, finder: Finder, catalogs: Mapping[str, Mapping[str, Function]], late: Collection[str]
+    ) -> None:
+        """`late` names the parameters that get their value as a replication runs."""
+        self._late = late
         self._finder = finder
         self._catalogs = catalogs
         self._signatures: dict[tuple[str, str], Signature] = {}
@@ -53,13 +55,20 @@ class Resolver:
             return self._value(node.value["value"], parameter, role, pluggable=pluggable)
         if is_range(node):
             node = Node(expand_range(node), node.where)
-        if not isinstance(node.value, list) or parameter.sequence:
+        if not isinstance(node.value, list):
+            return self._value(node, parameter, role, pluggable=pluggable)
+        is_nested = [isinstance(item.value, list) for item in node.value]
+        if parameter.sequence and not (
+            parameter.item.takes_one and any(is_nested) and all(is_nested)
+        ):
             return self._value(node, parameter, role, pluggable=pluggable)
         if not node.value:
             raise node.error(f"{parameter.name}: the list is empty")
         levels: list[Value] = []
-        for item in node.value:
-            levels += self._sweep(item, parameter, role, pluggable=pluggable)
+        for item, is_list in zip(node.value, is_nested, strict=True):
+            is_one_value = is_list and not (pluggable or parameter.takes_one)
+            read = self._value if is_one_value else self._sweep
+            levels += read(item, parameter, role, pluggable=pluggable)
             refuse_too_many(len(levels), node)
         return levels
 
@@ -67,6 +76,7 @@ class Resolver:
         self, node: Node, parameter: Parameter, role: str, *, pluggable: bool
     ) -> list[Value]:
         """One value, or several where a function inside it sweeps a parameter."""
+        node = read_container(node)
         value = node.value
         named = value["name"].value if isinstance(value, dict) and "name" in value else value
         if isinstance(value, list) or (parameter.sequence and value is not None):
@@ -95,10 +105,9 @@ class Resolver:
             for index, item in enumerate(node.listed())
         )
         lists = [list(picked.values()) for picked in combinations(choices, node)]
-        if (get_origin(parameter.sequence) or parameter.sequence) is np.ndarray:
-            with node.blamed(f"{parameter.name}: "):
-                return [np.array(items) for items in lists]
-        return [*lists]
+        if node.container:
+            self.respell(node, spell_container(node))
+        return [contained(items, node, parameter) for items in lists]
 
     def _component(self, node: Node, role: str) -> list[Component]:
         fields = self._fields(node, role)
@@ -108,17 +117,16 @@ class Resolver:
         self.respell(name, found.spelling)
         signature = self._signature(found, role, name)
         if not signature.open_ended:
-            refuse_unknown(fields, signature.parameters, f"parameter of {found.name}")
+            refuse_unknown(fields, signature.parameters, f"parameter of {found.component.name}")
+        signature, late = signature.without(name for name in self._late if name not in fields)
         unset = [p for p in signature.parameters.values() if p.name not in fields]
         if role not in LEADING and (missing := [p.name for p in unset if p.default is REQUIRED]):
-            raise node.error(f"{found.name} needs a value for {', '.join(missing)}")
+            raise node.error(f"{found.component.name} needs a value for {', '.join(missing)}")
         if label and not isinstance(label.as_text().value, str):
             raise label.error("a label must be text")
-        component = Component(
-            found.name,
-            found.target,
-            found.fingerprint,
-            is_builtin=hasattr(found.thing, "simstudy_revision"),
+        component = replace(
+            found.component,
+            late=late,
             given_label=label.as_text().value if label else None,
         )
         # In the signature's order, so that a label does not depend on how it was typed.
@@ -155,13 +163,13 @@ class Resolver:
         return fields
 
     def _signature(self, found: NamedFunction, role: str, node: Node) -> Signature:
-        if (role, found.target) not in self._signatures:
+        if (role, found.component.target) not in self._signatures:
             if not callable(found.thing):
-                raise node.error(f"{found.name} is not a function")
-            with node.blamed(f"the {role} {found.name} "):
+                raise node.error(f"{found.component.name} is not a function")
+            with node.blamed(f"the {role} {found.component.name} "):
                 signature = Signature.of(found.thing, LEADING.get(role, FACTOR_LEADING))
-            self._signatures[role, found.target] = signature
-        return self._signatures[role, found.target]
+            self._signatures[role, found.component.target] = signature
+        return self._signatures[role, found.component.target]
 
 
 def _with(
@@ -171,5 +179,8 @@ def _with(
     params = {k: v for k, v in given.items() if k not in defaults or not same(v, defaults[k])}
     unset = (name for name in signature.parameters if name not in params)
     wants = tuple(name for name in unset if role in LEADING and defaults.get(name) is None)
+    if role == "setup":  # Like the experiment, it gets each factor that it names.
+        wants = tuple(name for name in signature.parameters if name not in given)
+    restated = {k: v for k, v in given.items() if k not in params and v is not None}
     shown = {name: content(value) for name, value in defaults.items()}
-    return replace(component, params=params, wants=wants, defaults=shown)
+    return replace(component, params=params, restated=restated, wants=wants, defaults=shown)

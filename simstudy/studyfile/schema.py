@@ -106,6 +106,10 @@ class StudyFile(Strict):
     replications: Replications | Precision = 100
     experiment: str | None = None
     """A built-in experiment, or file.py:function."""
+    setup: Pluggable | None = None
+    """A function f(rng, **factors) that runs once for a scenario, as for a fixed design."""
+    common_random_numbers: Names = []
+    """Scenarios that differ only in these factors get the same random streams."""
     methods: Pluggable | list[Pluggable] | None = None
     metrics: Pluggable | list[Pluggable] | None = None
     reference: str | None = None
@@ -117,7 +121,7 @@ class StudyFile(Strict):
     """Levels of the scenarios whose first replication may be drawn. Default: any."""
 
 
-_PLUGGABLE = ("experiment", "methods", "metrics")
+_PLUGGABLE = ("experiment", "setup", "methods", "metrics")
 
 
 def validate(root: Node) -> StudyFile:

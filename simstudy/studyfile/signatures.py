@@ -13,7 +13,8 @@ import numpy as np
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from simstudy.experiment import BoundFunction, Function
-from simstudy.model.values import canonical
+from simstudy.model.labels import Scalar
+from simstudy.model.values import Typed, Value, canonical
 from simstudy.studyfile.nodes import Node, explain
 
 REQUIRED = inspect.Parameter.empty
@@ -69,15 +70,32 @@ class Parameter:
         except PydanticUserError:
             return None
 
+    @property
+    def takes_scalar(self) -> bool:
+        """Whether it is annotated as one number or word."""
+        return all(k in (int, float, str, bool) or get_origin(k) is Literal for k in self.kinds)
+
+    @property
+    def takes_one(self) -> bool:
+        """Whether it is annotated as one number, word, function or file."""
+        return not self.sequence and (self.takes_scalar or self.takes_function or self.takes_path)
+
     def refuse_collection(self, node: Node) -> None:
         """Call this with a list or a mapping, which a number or a word cannot be."""
-        if all(
-            kind in (int, float, str, bool) or get_origin(kind) is Literal for kind in self.kinds
-        ):
+        if self.takes_scalar:
             raise node.error(f"{self.name}: expected one value, a list, or {{from, to, step}}")
 
-    def checked(self, node: Node) -> Any:
-        """A scalar in the annotated type. Unannotated, 2.0 is 2 unless the default is a float."""
+    def checked(self, node: Node) -> Value:
+        """Return a scalar as written, unless an annotation or a float default converts it."""
+        value = self._converted(node)
+        wants_integer = float not in self.kinds and any(
+            kind is int or get_origin(kind) is Literal for kind in self.kinds
+        )
+        if type(node.value) is float and type(value) is int and not wants_integer:
+            return Typed(float(value), "float")
+        return value
+
+    def _converted(self, node: Node) -> Scalar:
         value = canonical(node.as_text().value if self.kinds == [str] else node.value)
         if not (value is None or isinstance(value, str | int | float)):
             raise node.error(f"{self.name}: a study cannot hold a {type(value).__name__}")
@@ -134,6 +152,12 @@ class Signature:
             if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
         }
         return cls(parameters, any(p.kind is p.VAR_KEYWORD for p in found))
+
+    def without(self, names: abc.Iterable[str]) -> tuple["Signature", tuple[str, ...]]:
+        """Return the signature less these parameters, and those of them that it had."""
+        had = tuple(name for name in names if name in self.parameters)
+        kept = {name: p for name, p in self.parameters.items() if name not in had}
+        return Signature(kept, self.open_ended), had
 
     @property
     def defaults(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,17 @@ from simstudy.model.outline import (
     StoredComponent,
     StoredScenario,
 )
-from simstudy.model.values import Component, Scenario, Value, content, fingerprints, level, parts
+from simstudy.model.values import (
+    Component,
+    Scenario,
+    Value,
+    conditions,
+    content,
+    fingerprints,
+    has_user_code,
+    level,
+    parts,
+)
 from simstudy.studyfile.schema import StudyFile
 from simstudy.usercode.program import Program
 
@@ -22,8 +33,7 @@ from simstudy.usercode.program import Program
 @dataclass(frozen=True)
 class Study:
     name: str
-    folder: Path
-    """What the study's paths are relative to."""
+    file: Path | None
     settings: StudyFile
     program: Program
     factors: list[str]
@@ -32,23 +42,17 @@ class Study:
     costs: list[float]
     """The experiment's guess at the seconds of one replication of each scenario."""
     reference: Path | None
+    kept_reference: str | None
+    """The path of its copy."""
     text: str
     """The study file as it reads beside copies of everything it names."""
+    copies: dict[str, bytes]
+    """All that `text` names, by relative path."""
 
-    def notes(self) -> list[str]:
-        """Where a function's default hides a factor, which its author may not expect."""
-        return [
-            f"{user.label} keeps its own default {name}={user.defaults[name]}. "
-            f"To give it the factor {name}, remove that default."
-            for user in [*self.program.methods, *self.program.metrics]
-            for name in self.factors
-            if user.defaults.get(name) is not None and name not in user.params
-        ]
-
-    def copies(self) -> dict[str, bytes]:
-        """Return the files that `text` names, by relative path."""
-        reference = {self.reference.name: self.reference.read_bytes()} if self.reference else {}
-        return self.program.code.copies() | reference
+    @property
+    def folder(self) -> Path:
+        """What the study's paths are relative to."""
+        return Path(self.program.study_folder)
 
     @cached_property
     def outline(self) -> Outline:
@@ -71,14 +75,16 @@ class Study:
                 StoredScenario(
                     key=scenario.key,
                     levels={k: level(v) for k, v in (blank | dict(scenario.factors)).items()},
-                    code=fingerprints([program.generator, scenario.factors]),
+                    code=fingerprints([program.generator, program.setup, scenario.factors]),
+                    conditions=_conditions(program, scenario),
+                    has_user_code=has_user_code(program.makers(scenario)),
                 )
                 for scenario in self.scenarios
             ],
             methods=list(map(_entry, program.methods)),
             metrics=list(map(_entry, program.metrics)),
             spellings={role: _spellings(values) for role, values in roles.items()},
-            reference=self.reference.name if self.reference else None,
+            reference=self.kept_reference,
             tables=self.settings.tables.stored(),
             draw=self.settings.draw,
             layout=list(experiment.layout),
@@ -88,7 +94,22 @@ class Study:
 
 
 def _entry(component: Component) -> StoredComponent:
-    return StoredComponent(key=component.key, label=component.label, code=fingerprints(component))
+    return StoredComponent(
+        key=component.key,
+        label=component.label,
+        code=fingerprints(component),
+        conditions=dict(conditions(component)),
+        has_user_code=has_user_code(component),
+    )
+
+
+def _conditions(program: Program, scenario: Scenario) -> dict[str, str]:
+    found = dict(chain(*map(conditions, [program.generator, program.setup, scenario.factors])))
+    if program.setup:
+        found["the setup"] = program.setup.key
+    if scenario.stream_key != scenario.key:
+        found["the choice of common random numbers"] = scenario.stream_key
+    return found
 
 
 def _spellings(values: Iterable[Value]) -> dict[str, Spelling]:

@@ -41,7 +41,8 @@ def expand_range(node: Node) -> list[Node]:
         raise node.error(f"a step of {given.step:g} does not lead from {start} to {end}")
     count = int((end - start) / step) + 1
     refuse_too_many(count, node)
-    return [Node(float(start + index * step), node.where) for index in range(count)]
+    kind = float if any(isinstance(bound.value, float) for bound in node.value.values()) else int
+    return [Node(kind(start + index * step), node.where) for index in range(count)]
 
 
 def combinations(choices: Iterable[tuple[str, list[Value]]], node: Node) -> list[dict[str, Value]]:

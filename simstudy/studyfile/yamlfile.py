@@ -61,6 +61,8 @@ def _as_yaml(node: Node) -> yaml.Node:
     if isinstance(value, str):
         return yaml.ScalarNode("tag:yaml.org,2002:str", value)
     text = node.text or format_scalar(value)
+    if isinstance(value, float) and not isinstance(scalar(text), float):
+        text = text.replace("e", "0e" if "." in text else ".0e")
     return yaml.ScalarNode(
         yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False)), text
     )

@@ -4,17 +4,18 @@ import hashlib
 import re
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
 from simstudy.errors import describe, unknown
-from simstudy.experiment import Experiment, Function
+from simstudy.experiment import Experiment, Function, revision_of
 from simstudy.model import limits
-from simstudy.model.values import GivenFile, digest
-from simstudy.usercode.importer import UserCode
+from simstudy.model.outline import STUDY_FILE
+from simstudy.model.values import Component, GivenFile
+from simstudy.usercode import reach
+from simstudy.usercode.importer import Source, UserCode
 from simstudy.usercode.imports import Collector
 from simstudy.usercode.objects import Snapshot
 
@@ -30,9 +31,8 @@ def names_code(value: Any) -> bool:
 @dataclass(frozen=True)
 class NamedFunction:
     thing: Any
-    name: str
-    target: str
-    fingerprint: str
+    component: Component
+    """It has no parameters yet."""
     spelling: str
     """How a study names it from beside the copies of its code."""
 
@@ -40,10 +40,13 @@ class NamedFunction:
 class Finder:
     """Finds functions and files for one study, and gathers the user's into `code`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.code = UserCode()
-        self._collector = Collector(self.code, folder)
+    def __init__(
+        self, folder: Path, seed: int, homes: Mapping[str, Path], namesakes: Container[str]
+    ) -> None:
+        """Function objects whose name is in `namesakes` are told apart by their fingerprints."""
+        self.folder, self._namesakes = folder, namesakes
+        self.code = UserCode(seed)
+        self._collector = Collector(self.code, folder, homes)
         self._found: dict[Any, tuple[Any, NamedFunction]] = {}
         self._given: dict[Path, str] = {}
 
@@ -74,52 +77,69 @@ class Finder:
             advice = "; name a function of your own as file.py:function" if "." in wanted else ""
             raise ValueError(unknown(role, wanted, catalog) + advice)
         # A function in a user's own catalog is covered by the fingerprint of their experiment.
-        revision = getattr(catalog[name], "simstudy_revision", 0)
-        return NamedFunction(catalog[name], name, f"{role}/{name}", str(revision), name)
+        revision = revision_of(catalog[name])
+        component = Component(name, f"{role}/{name}", str(revision or 0), revision is not None)
+        return NamedFunction(catalog[name], component, name)
 
     def _from_file(self, path: Path, attribute: str) -> NamedFunction:
         if not path.is_file():
             beside = (file.name for file in path.parent.glob("*.py"))
             raise ValueError(f"{unknown('file', path.name, beside)} (looked in {path.parent})")
         module = self._collector.add_file(path)
-        name, target = f"{path.name}:{attribute}", f"{module}:{attribute}"
-        return NamedFunction(
-            self._load(target), name, target, self._collector.fingerprint({module}), name
-        )
+        return self._from_source(f"{path.name}:{attribute}", module, attribute, {module})
 
     def _from_module(self, module: str, attribute: str) -> NamedFunction:
-        target = f"{module}:{attribute}"
         local = self._collector.add_module(module)
+        return self._from_source(f"{module}:{attribute}", module, attribute, local)
+
+    def _from_source(
+        self, name: str, module: str, attribute: str, local: set[str]
+    ) -> NamedFunction:
+        target, sources = f"{module}:{attribute}", self.code.modules
         thing = self._load(target)
-        if local:
-            return NamedFunction(thing, target, target, self._collector.fingerprint(local), target)
-        installed = packages_distributions().get(module.partition(".")[0], [])
-        file = getattr(sys.modules[module], "__file__", None)
-        text = hashlib.sha256(Path(file).read_bytes()).hexdigest() if file else None
-        return NamedFunction(
-            thing, target, target, digest([text, *map(version, installed)]), target
-        )
+        if not local:
+            # Of an installed package only this module is read. The checks notice the rest.
+            file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+            sources = {module: Source(file, file.read_bytes())} if file.suffix == ".py" else {}
+        fingerprint = reach.fingerprint(sources, self.code.drew_nothing, {module: attribute})
+        return self._named(thing, name, target, fingerprint, local, name)
 
     def _from_object(self, thing: Any) -> NamedFunction:
         named = thing.generate if isinstance(thing, Experiment) else thing
         name = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
         try:
             snapshot = Snapshot(thing, self._collector)
+            if name in self._namesakes:
+                name = f"{name}_{snapshot.fingerprint[:6]}"
             target = f"{name}-{snapshot.fingerprint}.pickle"
             self.code.files[target] = snapshot.pickled()
         except Exception as error:
             raise ValueError(f"{name} cannot be sent to workers: {describe(error)}") from error
-        return NamedFunction(thing, name, target, snapshot.fingerprint, f"{target}:{name}")
+        self.code.targets.append(target)
+        spelling = f"{target}:{name}"
+        return self._named(thing, name, target, snapshot.fingerprint, snapshot.imported, spelling)
 
     def _from_pickle(self, path: Path, name: str) -> NamedFunction:
-        """A function object as a result folder keeps it."""
+        """Load a function object as a result folder keeps it."""
         self.code.files[path.name] = limits.read_bytes(path, limits.GIVEN_BYTES)
-        thing = self._load(path.name)
-        # Walking it gathers the local modules that it imports when called.
-        Snapshot(thing, self._collector)
-        return NamedFunction(
-            thing, name, path.name, path.stem.partition("-")[2], f"{path.name}:{name}"
+        thing, fingerprint = self._load(path.name), path.stem.partition("-")[2]
+        if name in self._namesakes:
+            name = f"{name}_{fingerprint[:6]}"
+        imported = Snapshot(thing, self._collector).imported
+        return self._named(thing, name, path.name, fingerprint, imported, f"{path.name}:{name}")
+
+    def _named(
+        self, thing: Any, name: str, target: str, fingerprint: str, local: set[str], spelling: str
+    ) -> NamedFunction:
+        revision = revision_of(thing)
+        component = Component(
+            name,
+            target,
+            str(revision or fingerprint),
+            is_builtin=revision is not None,
+            modules=self._collector.closure(local),
         )
+        return NamedFunction(thing, component, spelling)
 
     def _load(self, target: str) -> Any:
         module, _, attribute = target.partition(":")
@@ -151,6 +171,8 @@ class Finder:
             return None
         if path not in self._given:
             content = limits.read_bytes(path, limits.GIVEN_BYTES)
+            if path.name.casefold() == STUDY_FILE:
+                raise ValueError(f"a result folder keeps the study as {STUDY_FILE}; rename {path}")
             if self.code.files.setdefault(path.name, content) != content:
                 raise ValueError(f"two different files are called {path.name}; rename one")
             if sum(map(len, self.code.files.values())) > limits.GIVEN_BYTES:

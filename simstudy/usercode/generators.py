@@ -4,6 +4,7 @@ those that users keep in a global variable."""
 import ctypes
 import hashlib
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,29 @@ _MT19937_BYTES = 625 * 4
 def shared_generator(index: int) -> Any:
     """The object behind `np.random.*` (0) or `random.*` (1)."""
     return (np.random.random.__self__, random.random.__self__)[index]  # type: ignore[attr-defined]
+
+
+def shared_index(value: object) -> int | None:
+    return next((index for index in (0, 1) if value is shared_generator(index)), None)
+
+
+def global_states(*, with_numba: bool) -> list[object]:
+    """Return a value for each global generator, which changes with each draw from it."""
+    _, words, *rest = shared_generator(0).get_state()
+    states = [(words.tobytes(), rest), shared_generator(1).getstate()]
+    if with_numba and (numba := sys.modules.get("numba._helperlib")):
+        pointers = numba.rnd_get_np_state_ptr(), numba.rnd_get_py_state_ptr()
+        states += map(numba.rnd_get_state, pointers)
+    return states
+
+
+def seed_numba(seed: str) -> bool:
+    """Seed the generators of compiled code, if Numba is loaded. Returns whether it is."""
+    if numba := sys.modules.get("numba._helperlib"):
+        hashed = hashlib.sha256(f"{seed}numba".encode()).digest()
+        numba.rnd_seed(numba.rnd_get_np_state_ptr(), hashed[:16])
+        numba.rnd_seed(numba.rnd_get_py_state_ptr(), hashed[16:])
+    return numba is not None
 
 
 def reseed(generator: Any, seed: str) -> None:
@@ -82,7 +106,7 @@ class LazyGlobals:
 
 @contextmanager
 def global_generators_kept() -> Iterator[None]:
-    numpy_state, python_state = np.random.get_state(), random.getstate()
+    numpy_state, python_state = shared_generator(0).get_state(), shared_generator(1).getstate()
     try:
         yield
     finally:

@@ -1,14 +1,13 @@
 """A study's own code and files as they were when it was loaded, usable in any process."""
 
 import importlib
-import io
 import linecache
 import pickle
 import random
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
@@ -17,7 +16,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from simstudy.usercode.generators import GENERATORS, global_generators_kept, reseed, seed_globals
+from simstudy import patches
+from simstudy.usercode.copying import unpickled
+from simstudy.usercode.entropy import Entropy
+from simstudy.usercode.generators import (
+    GENERATORS,
+    global_generators_kept,
+    global_states,
+    reseed,
+    seed_globals,
+    seed_numba,
+)
+from simstudy.usercode.places import is_local
 from simstudy.usercode.settings import ProcessSettings
 
 _SHARED = "modules.pickle"
@@ -34,13 +44,16 @@ class Source:
     def is_package(self) -> bool:
         return self.path.name == "__init__.py"
 
+    def package(self, name: str) -> str:
+        """Return what its relative imports start from, given the module's `name`."""
+        return name if self.is_package else name.rpartition(".")[0]
 
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        # Result folders of format 1 hold pickles that name the module by this path.
-        if module == "simstudy.study.generators":
-            module = "simstudy.usercode.generators"
-        return super().find_class(module, name)
+
+def _take_local_modules(names: set[str]) -> dict[str, ModuleType]:
+    """Remove the user's modules that came by other routes, so that the next load sees any edit."""
+    files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names}
+    local = (name for name, file in files.items() if str(file).endswith(".py") and is_local(file))
+    return {name: sys.modules.pop(name) for name in local}
 
 
 @dataclass
@@ -50,6 +63,7 @@ class UserCode:
     So two studies can share a worker or a notebook though both have a `helper.py`.
     """
 
+    study_seed: int = 0
     modules: dict[str, Source] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
     """Files given as parameters, and pickled function objects, by name."""
@@ -62,32 +76,49 @@ class UserCode:
         self.generators: dict[str, Any] = {}
         """The generators that the code keeps in its global variables, by name."""
         self._seed = ""
+        self.entropy = Entropy(self.modules)
+        self.needs_seed = False
+        """Whether `seed` is known to have work to do."""
+        self.drew_nothing: set[str] = set()
+        """The modules that were imported without a draw from a global or unseeded generator."""
         self._settings: ProcessSettings | None = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserCode, (self.modules, self.files, self.targets)
+        return UserCode, (self.study_seed, self.modules, self.files, self.targets)
 
     @contextmanager
     def active(self) -> Iterator[list[warnings.WarningMessage]]:
         """Put the modules in force, with what they set at import. Yields what the code warns of."""
         hidden, outside = self._take_modules(), ProcessSettings.current()
+        hidden |= {name: sys.modules[name] for name in self._imported.keys() & sys.modules.keys()}
+        known = sys.modules.keys() - self._imported.keys()
         sys.modules.update(self._imported)
         sys.meta_path.insert(0, self)
         try:
-            with warnings.catch_warnings(record=True) as caught:
+            with (
+                warnings.catch_warnings(record=True) as caught,
+                patches.entropy_from(self.entropy.draw),
+            ):
                 try:
                     (self._settings or ProcessSettings.initial()).apply()
+                    self._search_beside()
                     yield caught
                 finally:
                     self._settings = ProcessSettings.current()
         finally:
             outside.apply()
             sys.meta_path.remove(self)
-            self._imported = self._take_modules()
+            self._imported = self._take_modules() | _take_local_modules(sys.modules.keys() - known)
             sys.modules.update(hidden)
         for each in caught:
             warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+
+    def _search_beside(self) -> None:
+        """Let `importlib` find a file beside the code, as it would beside a script."""
+        tops = (source for name, source in self.modules.items() if "." not in name)
+        folders = (str(source.path.parents[source.is_package]) for source in tops)
+        sys.path += [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
 
     def _take_modules(self) -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in self.modules if name in sys.modules}
@@ -110,9 +141,17 @@ class UserCode:
         lines = decode_source(source.content).splitlines(keepends=True)
         linecache.cache[str(source.path)] = (len(source.content), None, lines, str(source.path))
         # What a module draws as it is imported must be the same on every worker.
-        with global_generators_kept():
+        entropy, outer = self.entropy, (self.entropy.seed, self.entropy.counts)
+        with global_generators_kept(), patches.entropy_from(entropy.draw):
             seed_globals(module.__name__)
-            exec(compile(source.content, source.path, "exec", dont_inherit=True), vars(module))
+            entropy.restart(f"{self.study_seed} {module.__name__}")
+            before = global_states(with_numba=False)
+            try:
+                exec(compile(source.content, source.path, "exec", dont_inherit=True), vars(module))
+                if not entropy.counts and global_states(with_numba=False) == before:
+                    self.drew_nothing.add(module.__name__)
+            finally:
+                entropy.seed, entropy.counts = outer
         known = {id(generator) for generator in self.generators.values()}
         for name, value in vars(module).items():
             if isinstance(value, GENERATORS) and id(value) not in known:
@@ -120,14 +159,19 @@ class UserCode:
 
     def _adopt(self, name: str, generator: Any) -> None:
         if not isinstance(generator, random.SystemRandom):
-            self.generators[name] = generator
+            self.generators[name], self.needs_seed = generator, True
             reseed(generator, self._seed + name)
 
     def seed(self, seed: str) -> None:
-        """Seed the generators that the code keeps in its own global variables."""
+        """Seed the generators that the code keeps or will make, and those of compiled code."""
         self._seed = seed
+        self.entropy.restart(seed)
+        self.seed_compiled_code()
         for name, generator in self.generators.items():
             reseed(generator, seed + name)
+
+    def seed_compiled_code(self) -> None:
+        self.needs_seed |= seed_numba(self._seed) or self.entropy.is_used
 
     def find(self, target: str) -> Any:
         """Return the object at `module:attribute`, or in the file `name.pickle`."""
@@ -135,9 +179,7 @@ class UserCode:
             self.targets.append(target)
         if target in self.files:
             if target not in self._unpickled:
-                self._unpickled[target], generators = _Unpickler(
-                    io.BytesIO(self.files[target])
-                ).load()
+                self._unpickled[target], generators = unpickled(self.files[target])
                 for index, generator in enumerate(generators):
                     self._adopt(f"{target.partition('-')[0]}.{index}", generator)
             return self._unpickled[target]
@@ -152,10 +194,11 @@ class UserCode:
             path.write_bytes(self.files[name])
         return path
 
-    def copies(self) -> dict[str, bytes]:
-        """Everything by relative path, laid out so that it imports from one folder."""
-        laid_out = dict(self.files)
-        for name, source in self.modules.items():
+    def copies(self, names: Iterable[str]) -> dict[str, bytes]:
+        """Return these modules by relative path, laid out so that they import from one folder."""
+        laid_out = {}
+        for name in names:
+            source = self.modules[name]
             folders = name.split(".") if source.is_package else name.split(".")[:-1]
             laid_out["/".join([*folders, source.path.name])] = source.content
         return laid_out
@@ -166,7 +209,7 @@ class UserCode:
         The processes that the code starts, such as joblib's, import its modules from there.
         """
         self._folder = tempfile.TemporaryDirectory(dir=folder)
-        (folder / _SHARED).write_bytes(pickle.dumps(UserCode(self.modules)))
+        (folder / _SHARED).write_bytes(pickle.dumps(UserCode(self.study_seed, self.modules)))
         for name in {name.partition(".")[0] for name in self.modules}:
             (folder / f"{name}.py").write_text(_STAND_IN)
         sys.path.insert(0, str(folder))

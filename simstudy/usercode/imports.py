@@ -1,45 +1,30 @@
-"""Finding the local modules that a user's file imports, and fingerprinting them."""
+"""Finding the local modules that a user's file imports."""
 
 import ast
-import site
 import sys
-import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec, resolve_name
+from importlib.util import find_spec
 from pathlib import Path
 
 from simstudy.model import limits
-from simstudy.model.values import digest
 from simstudy.usercode.importer import Source, UserCode
+from simstudy.usercode.places import is_local
+from simstudy.usercode.reach import imported_names
 
 _RESERVED = {*sys.stdlib_module_names, "simstudy", "__main__"}
-
-
-@cache
-def is_local(path: str | None) -> bool:
-    """Whether a module's file is the user's own, as opposed to installed."""
-    if not path or not Path(path).exists():
-        return False
-    installed = [
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        str(Path(__file__).parents[1]),
-    ]
-    real = Path(path).resolve()
-    inside = any(real.is_relative_to(Path(folder).resolve()) for folder in installed)
-    return not inside and not {"site-packages", "dist-packages"} & set(real.parts)
 
 
 class Collector:
     """Adds modules to a `UserCode`, with every local module that they import."""
 
-    def __init__(self, code: UserCode, folder: Path) -> None:
+    def __init__(self, code: UserCode, folder: Path, homes: Mapping[str, Path]) -> None:
+        """`homes` says where modules came from, if `folder` holds copies of them."""
+        self._homes = homes
+        self._read_from: dict[str, Path] = {}
         self.code = code
         self.folder = folder
-        self._trees: dict[str, str] = {}
         self._imports: dict[str, set[str]] = {}
 
     def add_file(self, path: Path) -> str:
@@ -66,29 +51,28 @@ class Collector:
             added.add(".".join(pieces[:depth]))
         return added
 
-    def fingerprint(self, names: set[str]) -> str:
+    def closure(self, names: set[str]) -> frozenset[str]:
+        """Return these modules, and all the local ones that they import."""
         reached, pending = set(), set(names)
         while pending:
             reached |= pending
             pending = set().union(*(self._imports[name] for name in pending)) - reached
-        return digest({name: self._trees[name] for name in reached})
+        return frozenset(reached)
 
     def _add(self, name: str, path: Path, folders: list[Path]) -> None:
-        if known := self.code.modules.get(name):
-            if known.path.resolve() != path.resolve():
-                raise ValueError(
-                    f"{known.path} and {path} are both the module '{name}'; rename one"
-                )
+        if known := self._read_from.get(name):
+            if known.resolve() != path.resolve():
+                raise ValueError(f"{known} and {path} are both the module '{name}'; rename one")
             return
         is_bare_folder = path.name == "__init__.py" and not path.exists()
         content = b"" if is_bare_folder else limits.read_bytes(path, limits.GIVEN_BYTES)
-        source = self.code.modules[name] = Source(path.absolute(), content)
+        self._read_from[name] = path.absolute()
+        source = self.code.modules[name] = Source(self._homes.get(name, path).absolute(), content)
         try:
             tree = ast.parse(content)
         except SyntaxError as error:
             raise ValueError(f"{path}, line {error.lineno}: {error.msg}") from None
-        self._trees[name] = _without_remarks(tree)
-        package = name if source.is_package else name.rpartition(".")[0]
+        package = source.package(name)
         self._imports[name] = set().union(
             *(self.add_module(imported, folders) for imported in _imported(tree, package))
         )
@@ -123,18 +107,4 @@ def _top_level(name: str, folders: list[Path]) -> Path | None:
 
 def _imported(tree: ast.AST, package: str) -> Iterator[str]:
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            with suppress(ImportError):
-                module = resolve_name("." * node.level + (node.module or ""), package)
-                yield from (f"{module}.{alias.name}" for alias in node.names)
-
-
-def _without_remarks(tree: ast.Module) -> str:
-    """The code with no comments, docstrings or layout; `ast.dump` differs between Pythons."""
-    for node in ast.walk(tree):
-        holders = ast.Module | ast.FunctionDef | ast.ClassDef
-        if isinstance(node, holders) and ast.get_docstring(node) is not None:
-            del node.body[0]
-    return ast.unparse(tree)
+        yield from (name.removesuffix(".*") for name in imported_names(node, package))

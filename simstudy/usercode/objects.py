@@ -2,60 +2,53 @@
 
 import dis
 import hashlib
-import io
+import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from types import CodeType, FunctionType, ModuleType
+from pathlib import PurePath
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
+from simstudy.experiment import revision_of
 from simstudy.model.values import digest
-from simstudy.usercode.generators import GENERATORS, shared_generator
-from simstudy.usercode.imports import Collector, is_local
+from simstudy.usercode import reach
+from simstudy.usercode.copying import CACHED, pickled
+from simstudy.usercode.definitions import definition, instructions
+from simstudy.usercode.generators import GENERATORS, shared_index
+from simstudy.usercode.imports import Collector
+from simstudy.usercode.places import is_local
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str)
 _NOT_BEHAVIOUR = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__"}
+_NOT_BEHAVIOUR |= {"__static_attributes__", "__annotations__", "__annotate_func__"}
 _CACHES = {"__slotnames__", "_abc_impl", "__dataclass_fields__", "__dataclass_params__"}
-
-
-def _shared_index(value: Any) -> int | None:
-    return next((index for index in (0, 1) if value is shared_generator(index)), None)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        # A frozen scipy distribution holds NumPy's global generator. A copy would repeat its draws.
-        if (index := _shared_index(value)) is not None:
-            return shared_generator, (index,)
-        return super().reducer_override(value)
 
 
 class Snapshot:
     """An object's fingerprint, and a pickle of it that needs none of the user's folders."""
 
-    def __init__(self, value: Any, collector: Collector) -> None:
-        self._value = value
-        self._collector = collector
+    def __init__(
+        self,
+        value: Any,
+        collector: Collector,
+        describe_code: Callable[[FunctionType], object] = definition,
+    ) -> None:
+        self._value, self._collector, self._describe_code = value, collector, describe_code
         self._seen: dict[int, tuple[int, Any]] = {}
         self._local_modules: set[ModuleType] = set()
         self._generators: list[Any] = []
-        self.fingerprint = digest(self._describe(value, set()))
+        self.imported: set[str] = set()
+        """The local modules that it imports when it is called."""
+        described = self._describe(value, set())
+        files = reach.fingerprint(collector.code.modules, (), dict.fromkeys(self.imported, "*"))
+        self.fingerprint = digest([described, files])
 
     def pickled(self) -> bytes:
-        registered = cloudpickle.list_registry_pickle_by_value()
-        modules = [module for module in self._local_modules if module.__name__ not in registered]
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            buffer = io.BytesIO()
-            _Pickler(buffer).dump((self._value, self._generators))
-            return buffer.getvalue()
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
+        return pickled((self._value, self._generators), self._local_modules)
 
     def _is_users(self, name: str | None) -> bool:
         module = sys.modules.get(name or "")
@@ -71,8 +64,11 @@ class Snapshot:
             return repr(value)
         if isinstance(value, bytes | bytearray):
             return hashlib.sha256(value).hexdigest()
+        if isinstance(value, PurePath):
+            return ["path", value.as_posix()]
         if isinstance(value, tuple):
-            return [type(value).__name__, *(self._describe(item, names) for item in value)]
+            items = [self._describe(item, names) for item in value]
+            return items if type(value) is tuple else [self._describe(type(value), names), items]
         if isinstance(value, np.ndarray) and value.dtype != object:
             return [str(value.dtype), value.shape, self._describe(value.tobytes(), names)]
         if isinstance(value, ModuleType):
@@ -84,25 +80,28 @@ class Snapshot:
 
     def _compound(self, value: Any, names: set[str]) -> Any:
         if isinstance(value, GENERATORS):
-            if _shared_index(value) is None:
+            if shared_index(value) is None:
                 self._generators.append(value)
             return "generator"
         if isinstance(value, set | frozenset):
             return sorted(digest(self._describe(item, names)) for item in sorted(value, key=repr))
         if type(value) in (list, dict):
-            return self._describe(tuple(value.items() if type(value) is dict else value), names)
-        if isinstance(value, FunctionType | type):
-            is_closure = "<locals>" in value.__qualname__ and isinstance(value, FunctionType)
-            if not self._is_users(value.__module__) and not is_closure:
-                return [value.__module__, value.__qualname__, vars(value).get("simstudy_revision")]
-            return self._function(value) if isinstance(value, FunctionType) else self._class(value)
+            items = tuple(value.items() if type(value) is dict else value)
+            return [type(value).__name__, self._describe(items, names)]
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, type):
+            is_users = self._is_users(value.__module__)
+            return self._class(value) if is_users else [value.__module__, value.__qualname__]
         if isinstance(value, property):
             return self._describe((value.fget, value.fset), names)
         if isinstance(value, cached_property):
             return self._describe(value.func, names)
-        if hasattr(value, "__wrapped__"):  # Numba's and functools' wrappers hold run-time state.
+        # These wrappers hold what they have cached or compiled so far.
+        is_numbas = type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__")
+        if is_numbas or isinstance(value, CACHED):
             return self._describe(value.__wrapped__, names)
-        reducer = _Pickler.dispatch_table.get(type(value))
+        reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         pieces = [reduced] if isinstance(reduced, str) else reduced
         return [self._describe(list(p) if isinstance(p, Iterator) else p, names) for p in pieces]
@@ -114,39 +113,47 @@ class Snapshot:
         return {name: self._describe(vars(module)[name], names - {name}) for name in used}
 
     def _class(self, kind: type) -> Any:
-        members = {k: v for k, v in vars(kind).items() if k not in _NOT_BEHAVIOUR | _CACHES}
+        members = {
+            name: member
+            for name, member in vars(kind).items()
+            if name not in _NOT_BEHAVIOUR | _CACHES and not _is_generated(member)
+        }
+        for name, field in getattr(kind, "__dataclass_fields__", {}).items():
+            members[f"field {name}"] = field.default_factory
+        if issubclass(kind, tuple):
+            members = {
+                k: v
+                for k, v in members.items()
+                if k not in (*getattr(kind, "_fields", ()), "__new__")
+            }
         return self._describe((kind.__name__, kind.__bases__, *sorted(members.items())), set())
 
     def _function(self, function: FunctionType) -> Any:
-        steps = list(_instructions(function.__code__))
+        code, is_users = function.__code__, self._is_users(function.__globals__.get("__name__"))
+        if not is_users and (revision_of(function) or "<locals>" not in code.co_qualname):
+            return [function.__module__, function.__qualname__, revision_of(function)]
+        # Of a function that a library made, such as a decorator's, only what it was given counts.
+        steps = list(instructions(code)) if is_users else []
         names = {step.argval for step in steps if step.opcode in dis.hasname}
         loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-        imported: set[str] = set()
         for module in (step.argval for step in steps if step.opname == "IMPORT_NAME"):
-            imported = imported.union(*(self._collector.add_module(f"{module}.{n}") for n in names))
+            self.imported.update(*(self._collector.add_module(f"{module}.{n}") for n in names))
+        attributes = vars(function) if is_users else {}
         used = (
             [(name, function.__globals__.get(name)) for name in sorted(loaded)],
             [cell.cell_contents for cell in function.__closure__ or ()],
             function.__defaults__,
             function.__kwdefaults__,
+            {k: v for k, v in attributes.items() if not k.startswith(("__", "simstudy_"))},
         )
-        return [
-            function.__code__.co_varnames,
-            [[step.opname, _argument(step.argval)] for step in steps],
-            self._describe(used, names),
-            self._collector.fingerprint(imported),
-        ]
+        body = self._describe_code(function) if is_users else code.co_qualname
+        return [body, self._describe(used, names)]
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    for step in dis.get_instructions(code):
-        if step.opname != "NOP":
-            yield step
-        if isinstance(step.argval, CodeType):
-            yield from _instructions(step.argval)
-
-
-def _argument(value: Any) -> Any:
-    if isinstance(value, CodeType):
-        return value.co_varnames
-    return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
+def _is_generated(member: object) -> bool:
+    """Whether `dataclasses` or `namedtuple` wrote this method, which varies with Python."""
+    function = inspect.unwrap(getattr(member, "__func__", member))  # type: ignore[arg-type]
+    if not isinstance(function, FunctionType):
+        return False
+    code, module = function.__code__, function.__globals__.get("__name__", "")
+    return "__create_fn__" in code.co_qualname or module in ("dataclasses", "collections")

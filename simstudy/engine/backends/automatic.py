@@ -15,9 +15,10 @@ FIRST_LOOK_SECONDS = 2.0
 
 @contextmanager
 def on_this_machine(run: Run) -> Iterator[Callable[[], None]]:
-    pace, started = run.queue.pace, monotonic()
+    started = monotonic()
 
     def is_worth_workers() -> bool:
+        pace = run.queue.pace
         has_looked = pace.compute_seconds > 0 or monotonic() - started > FIRST_LOOK_SECONDS
         return has_looked and pace.rows_left > 1 and pace.seconds_left > WORTH_WORKERS_SECONDS
 
@@ -26,8 +27,9 @@ def on_this_machine(run: Run) -> Iterator[Callable[[], None]]:
         together: Callable[[], None] | None = None
 
         def drain() -> None:
-            nonlocal together
+            nonlocal together, started
             if together is None:
+                started = monotonic()
                 alone()
                 if run.queue.is_drained:
                     return

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simstudy.engine.interrupts import Interrupts
+from simstudy.engine.pace import Pace
+from simstudy.engine.probes import Probes
 from simstudy.engine.queue import Queue
 from simstudy.engine.runner.report import Report
 from simstudy.errors import RunError
@@ -14,13 +16,16 @@ from simstudy.model.values import Scenario
 from simstudy.usercode.program import Program
 
 
-@dataclass(frozen=True)
+@dataclass
 class Run:
     """What a back end needs of the run that it serves."""
 
     program: Program
     scenarios: list[Scenario]
-    queue: Queue
+    queue: Queue | Probes
+    """Probes take the queue's place for a while, between two drains."""
+    pace: Pace
+    """The pace of the study's own rows."""
     interrupts: Interrupts
     say: Callable[[str], None]
     tick: Callable[[], None]
@@ -33,7 +38,7 @@ class Run:
 
     def receive(self, batch: Batch, report: Report) -> bool:
         """Take in a report. Returns whether the batch is still wanted; if not, stop it."""
-        if report.output:
+        if report.output and not batch.is_probe:
             self.keep_output(report.output)
         is_wanted = self.queue.receive(batch, report)
         if report.problem:

@@ -9,6 +9,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 from simstudy import patches
+from simstudy.engine.backends import task
 from simstudy.engine.backends.base import Run
 from simstudy.engine.backends.pool import LOOPBACK_HTTP, OWN_CLUSTER_CONFIG, Pool
 
@@ -21,7 +22,7 @@ def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], Non
         stack.enter_context(dask.config.set(OWN_CLUSTER_CONFIG))
         with patches.stop_signals_blocked():
             cluster = LocalCluster(
-                n_workers=min(workers or CPU_COUNT, run.queue.pace.rows_left),
+                n_workers=min(workers or CPU_COUNT, run.pace.rows_left),
                 threads_per_worker=1,
                 processes=True,
                 host="127.0.0.1",
@@ -30,7 +31,7 @@ def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], Non
                 scheduler_kwargs={"dashboard": False},
                 # Other users of this machine can reach loopback too.
                 security=True,
-                preload=[patches.__name__],
+                preload=[patches.__name__, task.__name__],
                 # A worker near its limit pauses, and would hold its batches for ever.
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,

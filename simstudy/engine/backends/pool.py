@@ -20,7 +20,6 @@ from simstudy import software
 from simstudy.engine.backends import task
 from simstudy.engine.backends.base import Run
 from simstudy.engine.backends.roster import Roster
-from simstudy.engine.runner.report import Report
 from simstudy.errors import InputError, RunError
 from simstudy.model.batch import Batch
 
@@ -176,7 +175,7 @@ class Pool:
         except (KilledWorker, CancelledError):
             self._run.queue.lose(batch)
         except Exception as error:
-            self._run.receive(batch, Report(is_last=True))
+            self._run.queue.put_back(batch)
             # The batches that were submitted with this one have likely failed for the same reason.
             if submitted_at > self._roster.looked_at:
                 self._roster.look_into(error)

@@ -17,6 +17,7 @@ from simstudy.errors import RunError
 
 # A driver that was killed cannot say that its run is over.
 IDLE_SECONDS = 60.0
+PROBE_REPORT_SECONDS = 1.0
 
 _CLOSING = (Status.closing, Status.closed, Status.failed)
 _lock = threading.Lock()
@@ -39,9 +40,10 @@ def compute(run_id: str, versions: dict[str, str], work: bytes) -> bytes:
     if stop():
         return pickle.dumps(report)
     batch, scenarios = pickle.loads(work)
+    interval = PROBE_REPORT_SECONDS if batch.is_probe else batch.time_limit
     try:
         with _supervisor(run_id) as supervisor:
-            for report in supervisor.run(batch, scenarios, batch.time_limit, stop):
+            for report in supervisor.run(batch, scenarios, interval, stop):
                 if not report.is_last:
                     worker.log_event(run_id, (key, attempt, pickle.dumps(report)))
     except RunError as error:

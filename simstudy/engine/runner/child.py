@@ -14,15 +14,18 @@ from time import perf_counter
 from typing import Any, BinaryIO
 
 from simstudy import patches
+from simstudy.engine.evidence import Witness
 from simstudy.engine.isolation import FAULTS, Isolation, isolated
 from simstudy.engine.replication import Observer, Replicator
 from simstudy.engine.runner import messages
 from simstudy.errors import describe
 from simstudy.model.batch import Batch
-from simstudy.model.rows import PackedRow, Row
+from simstudy.model.rows import Row
+from simstudy.model.usage import News
 from simstudy.model.values import Scenario
 from simstudy.usercode.generators import LazyGlobals
 from simstudy.usercode.program import Program
+from simstudy.usercode.watching import Watcher
 
 
 class Reporter(Observer):
@@ -31,11 +34,14 @@ class Reporter(Observer):
     def __init__(self, pipe: int) -> None:
         self.scenario = 0
         self._pipe = pipe
-        self._rows: list[PackedRow] = []
+        self._rows: list[messages.SentRow] = []
+        self._kinds: dict[object, int] = {}
+        self._news: list[News] = []
         self._owner, self._is_loading = (os.getpid(), threading.get_ident()), False
 
     def send(self, *message: Any) -> None:
-        content = marshal.dumps((self._rows, message), messages.MARSHAL_VERSION)
+        news, self._news = self._news, []
+        content = marshal.dumps((self._rows, news, message), messages.MARSHAL_VERSION)
         self._rows = []
         content = messages.LENGTH.pack(len(content)) + content
         while content:
@@ -46,7 +52,16 @@ class Reporter(Observer):
 
     def finish(self, row: Row) -> None:
         """Keep the row for the next message, which always follows before any user's code runs."""
-        self._rows.append(row.packed(self.scenario))
+        kind, numbers = row.packed(self.scenario)
+        if (index := self._kinds.get(kind)) is None:
+            self._kinds[kind] = len(self._kinds)
+        self._rows.append((kind if index is None else index, numbers))
+
+    def forget_kinds(self) -> None:
+        self._kinds.clear()
+
+    def tell(self, news: News) -> None:
+        self._news.append(news)
 
     def clock(self) -> float:
         return perf_counter() - self.loading_seconds
@@ -72,7 +87,12 @@ def compute(
     deadline = reporter.clock() + batch.time_limit
     for span in batch.spans:
         reporter.scenario = span.scenario
-        replicate = Replicator(isolation, scenarios[span.scenario], span.methods, reporter)
+        witness = Witness(reporter) if batch.is_probe else None
+        replicate = Replicator(
+            isolation, scenarios[span.scenario], span.methods, witness or reporter
+        )
+        if witness:
+            replicate.wrap_steps(witness.wrap)
         started, count = reporter.clock(), 0
         for replication in span.replications.tolist():
             replicate.run(replication)
@@ -112,21 +132,29 @@ def main(scratch: str) -> None:
     _reset_signals()
     requests, replies = _take_pipes()
     output, reporter = os.dup(2), Reporter(replies)
-    patches.watch_loading(reporter.loading)
+    program: Program
+    program, is_hurried = pickle.load(requests)
+    lazy_globals, watcher = LazyGlobals(), Watcher(program, Path(scratch), reporter.tell)
+    patches.watch_loading(reporter.loading, program.code.seed_compiled_code)
     patches.send_functions_by_value()
-    lazy_globals = LazyGlobals()
     patches.watch_generator_reads(lazy_globals.notice_read)
-    program: Program = pickle.load(requests)
+    if is_hurried:
+        patches.hurry_clocks()
     if Path(program.working_folder).is_dir():
         os.chdir(program.working_folder)
     program.code.work_in(Path(scratch))
+    listeners = watcher.listeners()
+    patches.watch_events(listeners)
     with isolated(program, lazy_globals) as isolation:
-        patches.watch_chdir(lambda: setattr(isolation, "has_moved", True))
+        listeners["os.chdir"] = lambda _: setattr(isolation, "has_moved", True)
+        watcher.tell_packages()
         while requests.peek(1):  # type: ignore[attr-defined]
             function, arguments = pickle.load(requests)
+            reporter.forget_kinds()
             try:
                 result, problem = function(isolation, reporter, *arguments), None
             except FAULTS as error:
                 result, problem = None, describe(error)
+            watcher.tell_packages()
             os.write(output, messages.END_OF_OUTPUT)
             reporter.send(messages.DONE, result, problem)

@@ -3,10 +3,12 @@
 import struct
 from typing import Any
 
-from simstudy.model.rows import PackedRow
+from simstudy.model.usage import News
 
-Parcel = tuple[list[PackedRow], tuple[Any, ...]]
-"""Rows and a message, as they are marshalled and sent behind their length."""
+SentRow = tuple[int | tuple[object, ...], tuple[float, ...]]
+"""A packed row. A kind that this request has sent before goes as its place among those."""
+Parcel = tuple[list[SentRow], list[News], tuple[Any, ...]]
+"""Rows, news of what the code used, and a message. It goes marshalled, behind its length."""
 
 # The first item of a message says what the others are.
 STEP = 0  # The fields of the Step that is beginning.

@@ -65,7 +65,7 @@ def _read(pipe: IO[bytes], take: Callable[[bytes], None]) -> None:
 
 
 class RunnerProcess:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, *, is_hurried: bool) -> None:
         self._scratch = tempfile.mkdtemp(prefix="simstudy-")
         import_path = json.dumps([os.path.abspath(entry) for entry in sys.path])  # noqa: PTH100
         self._process = _start(
@@ -88,7 +88,7 @@ class RunnerProcess:
         self._readers = [threading.Thread(target=_read, args=pipe, daemon=True) for pipe in pipes]
         for reader in self._readers:
             reader.start()
-        self.send(program)
+        self.send((program, is_hurried))
 
     @property
     def exit_status(self) -> int | None:

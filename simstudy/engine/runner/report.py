@@ -1,5 +1,6 @@
 """What a supervisor learns of a batch from its runner's messages, and passes on."""
 
+from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
 from time import monotonic
@@ -10,6 +11,7 @@ import numpy as np
 from simstudy.engine.runner import messages
 from simstudy.model.batch import Step
 from simstudy.model.rows import Kind, PackedRow, Rows
+from simstudy.model.usage import Usage
 
 # Between two looks at a runner, more time than this means that the machine or job was suspended.
 LONGEST_TICK_SECONDS = 0.5
@@ -30,18 +32,22 @@ class Report:
     is_last: bool = False
     problem: str | None = None
     """Why no runner can do this work. It is no fault of any one row."""
+    usage: Usage = field(default_factory=Usage)
+    """All that this supervisor's runners have used so far."""
 
 
 class Watch:
     """Gathers a runner's rows into columns, and times the step that it is at."""
 
-    def __init__(self) -> None:
-        self._rows: dict[Any, list[tuple[float, ...]]] = defaultdict(list)
+    def __init__(self, usage: Usage) -> None:
+        self._usage = usage
+        self._rows: dict[Any, array[float]] = defaultdict(lambda: array("d"))
         self._timings: list[Any] = []
         self.restart()
 
     def restart(self) -> None:
         """Get ready for another request."""
+        self._sent: list[array[float]] = []
         self.step: Step | None = None
         self.answer: tuple[Any, str | None] | None = None
         """The request's result and its error, once it is done."""
@@ -61,9 +67,15 @@ class Watch:
         else:
             self._step_seconds += tick
         step = None
-        for rows, message in received:
+        for rows, used, message in received:
+            for news in used:
+                self._usage.take_in(news)
             for kind, numbers in rows:
-                self._rows[kind].append(numbers)
+                if isinstance(kind, int):
+                    self._sent[kind].extend(numbers)
+                else:
+                    self._sent.append(self._rows[kind])
+                    self._rows[kind].extend(numbers)
             if message[0] == messages.STEP:
                 step = message
             elif message[0] == messages.TIMED:
@@ -77,10 +89,15 @@ class Watch:
             self.step, self._step_seconds, self._loading_seconds = Step(*step[1:]), 0.0, 0.0
 
     def add(self, row: PackedRow) -> None:
-        self._rows[row[0]].append(row[1])
+        self._rows[row[0]].extend(row[1])
 
     def report(self, output: str, *, is_last: bool = False, problem: str | None = None) -> Report:
-        rows = [Rows(Kind(*kind), np.array(numbers)) for kind, numbers in self._rows.items()]
+        rows = []
+        for fields, numbers in self._rows.items():
+            if numbers:
+                kind = Kind(*fields)
+                width = 2 + len(kind.values) + len(kind.diagnostics)
+                rows.append(Rows(kind, np.array(numbers).reshape(-1, width)))
+                del numbers[:]
         timings, self._timings = self._timings, []
-        self._rows.clear()
-        return Report(rows, timings, output, self.step, self.seconds, is_last, problem)
+        return Report(rows, timings, output, self.step, self.seconds, is_last, problem, self._usage)

@@ -11,12 +11,14 @@ from simstudy.engine.runner import child
 from simstudy.engine.runner.process import RunnerProcess
 from simstudy.engine.runner.report import Report, Watch
 from simstudy.errors import RunError
-from simstudy.model.batch import DRAWING, Batch, Step
+from simstudy.model.batch import DRAWING, SETTING_UP, Batch, Step
 from simstudy.model.rows import FAILED, TIMED_OUT, Row
+from simstudy.model.usage import Usage
 from simstudy.model.values import Scenario
 from simstudy.usercode.program import Program
 
 POLL_SECONDS = 0.05
+SHOWN_OUTPUT = 1500
 # A batch system ends a job's processes one after another, and that is no fit's fault.
 LAST_WORDS_SECONDS = 1.0
 # The log shows where a step was stopped, if it had run this long.
@@ -43,7 +45,10 @@ class Supervisor:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._runner: RunnerProcess | None = None
-        self._output, self._watch = "", Watch()
+        self._reported = ""
+        """The end of the output that has been passed on."""
+        self._usage, self._is_hurried = Usage(), False
+        self._output, self._watch = "", Watch(self._usage)
         self._exit_status: int | None = None
         """How the runner ended, if it died by itself during the last request."""
 
@@ -69,7 +74,10 @@ class Supervisor:
 
         The batch ends early at a crash or a timeout, or once `stop` returns true.
         """
-        watch = self._watch = Watch()
+        if batch.is_fresh or self._is_hurried:
+            self.close()
+        self._is_hurried = batch.is_hurried
+        watch = self._watch = Watch(self._usage)
         due, problem = monotonic() + report_seconds, None
         for is_second_try in (False, True):
             request = child.compute, (batch, scenarios)
@@ -79,7 +87,7 @@ class Supervisor:
                     yield watch.report(self._take_output())
             if watch.answer:
                 problem = watch.answer[1]
-            if watch.answer or self._exit_status is None:
+            if watch.answer or self._exit_status is None or (batch.is_probe and watch.step):
                 break
             if is_second_try:
                 problem = self._blame(watch, self._exit_status, stop)
@@ -102,7 +110,7 @@ class Supervisor:
 
         The result must be plain data. `limit` is in seconds.
         """
-        watch = Watch()
+        watch = Watch(self._usage)
         request = child.call, (function, *arguments)
         for _ in self._follow(request, watch, lambda: watch.seconds > limit, None):
             pass
@@ -122,7 +130,9 @@ class Supervisor:
         if self._runner and self._runner.exit_status is not None:
             self.close()
         try:
-            runner = self._runner = self._runner or RunnerProcess(self._program)
+            runner = self._runner = self._runner or RunnerProcess(
+                self._program, is_hurried=self._is_hurried
+            )
         except OSError as error:
             raise RunError(f"cannot start a process for the study's code: {error}") from error
         watch.restart()
@@ -155,7 +165,9 @@ class Supervisor:
 
     def _take_output(self) -> str:
         output, self._output = self._output, ""
-        return output + (self._runner.take_output(to_the_end=False) if self._runner else "")
+        output += self._runner.take_output(to_the_end=False) if self._runner else ""
+        self._reported = (self._reported + output)[-SHOWN_OUTPUT:]
+        return output
 
     def _blame(self, watch: Watch, status: int, stop: Stop) -> str | None:
         """Make a second death the step's failure. With no step to blame, return the problem."""
@@ -164,14 +176,16 @@ class Supervisor:
         if stop():
             return None
         if watch.step is None:
-            return f"loading the study's code {_ending(status)}:\n{self._output[-1500:]}"
+            tail = (self._reported + self._output)[-SHOWN_OUTPUT:]
+            return f"loading the study's code {_ending(status)}:\n{tail}"
         self._fail(watch, watch.step, FAILED, _ending(status), 0.0)
         return None
 
     def _fail(self, watch: Watch, step: Step, status: str, event: str, seconds: float) -> None:
         program = self._program
         for method in step.methods:
-            culprit = program.generator if step.stage == DRAWING else program.methods[method]
+            makers = {DRAWING: program.generator, SETTING_UP: program.setup}
+            culprit = makers.get(step.stage) or program.methods[method]
             message = f"{culprit.label}: {step.stage} {event}"
             row = Row(method, step.replication, status, message, seconds=seconds)
             watch.add(row.packed(step.scenario))

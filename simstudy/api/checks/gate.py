@@ -1,0 +1,119 @@
+"""When the checks are made, and what follows from them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from simstudy.analysis.frames import Analysis
+from simstudy.api.checks.probing import Prober
+from simstudy.api.checks.reuse import Mismatch, changed_packages, check_reuse, reusable_rows
+from simstudy.api.checks.trust import REPLICATIONS, Untrusted, check_trust
+from simstudy.engine import patience
+from simstudy.errors import RunError
+from simstudy.model.batch import Span
+from simstudy.report.terminal import Say
+from simstudy.store.provenance import RunRecord
+from simstudy.studyfile.study import Study
+
+Choice = Literal["redo", "keep"] | None
+"""The user's answer when stored rows differ for no known reason."""
+SHOWN = 4
+SKIPPED = "The stored rows were not computed again as a check, since that would be costly."
+
+
+class Gate:
+    """It writes what it finds into this run's record."""
+
+    def __init__(
+        self, study: Study, earlier: Sequence[RunRecord], record: RunRecord, say: Say
+    ) -> None:
+        self._study, self._earlier, self._record, self._say = study, earlier, record, say
+        self._unchecked: set[int] = set()
+        """The scenarios whose code is to be checked once it has rows."""
+
+    def before_reusing(
+        self, analysis: Analysis, prober: Prober, choice: Choice, *, is_adding: bool
+    ) -> None:
+        runs = sorted(map(int, reusable_rows(analysis)["run"].unique()))
+        if not runs:
+            return
+        if not is_adding and not self._record["is_local"]:
+            self._say(SKIPPED)
+            return
+        verdict = check_reuse(analysis, prober, self._earlier, self._record, is_adding=is_adding)
+        self._record["unrepeatable"] += verdict.unrepeatable
+        if not verdict.n_checked:
+            self._say(SKIPPED)
+        if not verdict.mismatches:
+            return
+        now = self._record["versions"] | prober.packages
+        causes = {run["run"]: changed_packages(run, now) for run in self._earlier}
+        if choice == "keep":
+            self._say(f"Keeping stored rows that differ now, such as {verdict.mismatches[0].text}.")
+        elif choice == "redo":
+            self._record["discarded"] |= dict.fromkeys(
+                map(str, runs), "they no longer came out the same"
+            )
+        elif all(causes.get(mismatch.run) for mismatch in verdict.mismatches):
+            self._record["discarded"] |= {str(run): causes[run] for run in runs if causes.get(run)}
+        else:
+            raise RunError(_unexplained([m for m in verdict.mismatches if not causes.get(m.run)]))
+
+    def before_storing(self, missing: Iterable[Span], prober: Prober) -> None:
+        outline = self._study.outline
+        scenarios = {
+            span.scenario
+            for span in missing
+            if any(outline.has_user_code(span.scenario, method) for method in span.methods)
+        }
+        candidates = {
+            s: Span(s, self._users(s), np.arange(REPLICATIONS)) for s in sorted(scenarios)
+        }
+        # A slow or stuck fit would keep all the workers waiting.
+        if candidates and not self._passes(candidates, prober, patience.STUCK_SECONDS / 4):
+            self._unchecked = scenarios
+
+    def after_storing(self, analysis: Analysis, prober: Prober) -> None:
+        """Make the check that had to wait, on replications that are now known to end."""
+        rows, candidates = reusable_rows(analysis), {}
+        rows = rows[rows["scenario"].isin(self._unchecked)]
+        for scenario, group in rows.groupby("scenario"):
+            methods, counts = group["method"].unique(), group.groupby("replication").size()
+            whole = counts.index[counts == len(methods)].to_numpy(dtype=int)[:REPLICATIONS]
+            if len(whole):
+                candidates[int(scenario)] = Span(int(scenario), tuple(methods.tolist()), whole)
+        if not candidates:
+            return
+        longest = max(patience.STUCK_SECONDS, patience.TIMES_ITS_FELLOWS * rows["seconds"].max())
+        try:
+            if not self._passes(candidates, prober, longest):
+                self._say("The code could not be checked for state between replications.")
+        except Untrusted:
+            self._record["discarded"][str(self._record["run"])] = "their code was refused"
+            raise
+
+    def _users(self, scenario: int) -> tuple[int, ...]:
+        outline = self._study.outline
+        return tuple(m for m in range(len(outline.methods)) if outline.has_user_code(scenario, m))
+
+    def _passes(self, candidates: dict[int, Span], prober: Prober, longest_step: float) -> bool:
+        found = check_trust(self._study, prober, candidates, longest_step)
+        run, methods = self._record["run"], self._study.program.methods
+        self._record["unrepeatable"] += [
+            (run, methods[m].key, name) for m, name in sorted(found or ())
+        ]
+        return found is not None
+
+
+def _unexplained(mismatches: list[Mismatch]) -> str:
+    return "\n".join(
+        [
+            "stored rows no longer come out the same, though no code, file or package that they "
+            "are known to use has changed:",
+            *(f"  {mismatch.text}" for mismatch in mismatches[:SHOWN]),
+            "The cause may be an environment variable, a database or another program. Nothing was "
+            "added. Give --redo to compute the rows of your code again, or --keep to use them as "
+            "they are; from Python, redo=True or keep=True.",
+        ]
+    )

@@ -1,0 +1,92 @@
+"""Computing replications again in new runners, and comparing what comes out."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from simstudy.engine import evidence
+from simstudy.engine.probes import Probes
+from simstudy.model.batch import Batch
+from simstudy.model.outline import Outline
+from simstudy.model.rows import DIAGNOSTIC, FAILED, VALUE
+
+Place = tuple[int, int, int]
+"""A row's scenario, method and replication."""
+# It is in brackets, so that no metric has this name.
+HAS_FAILED = "(failed)"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: dict[str, float]
+    """They go by their labels, and HAS_FAILED is among them."""
+    evidence: dict[str, float]
+    message: str
+
+
+Outcomes = dict[Place, Outcome]
+
+
+def is_same(a: float, b: float, tolerance: float = 0.0) -> bool:
+    """NaN stands for no value. Compiled code may round otherwise at another address."""
+    return math.isclose(a, b, rel_tol=1e-9, abs_tol=tolerance) or (math.isnan(a) and math.isnan(b))
+
+
+def differences(first: Outcomes, second: Outcomes) -> Iterator[tuple[Place, str]]:
+    """Yield each row that both have, with the name of each value that differs."""
+    for place in (place for place in first if place in second):
+        a, b = first[place].values, second[place].values
+        names = [HAS_FAILED] if a[HAS_FAILED] != b[HAS_FAILED] else a | b
+        for name in names:
+            if not is_same(a.get(name, math.nan), b.get(name, math.nan)):
+                yield place, name
+
+
+class Prober:
+    def __init__(self, outline: Outline, drain: Callable[[Probes], None]) -> None:
+        self._labels = {metric.key: metric.label for metric in outline.metrics}
+        self._drain = drain
+        self.packages: dict[str, str] = {}
+        """The versions of those that the code has loaded."""
+
+    def compute(
+        self,
+        batches: Sequence[Batch],
+        longest_step: float,
+        seconds: float = 0.0,
+        *,
+        is_fresh: bool = True,
+    ) -> Outcomes:
+        """Return the rows that came to their end. `seconds` is what all should take together."""
+        probes = Probes(
+            [replace(b, is_probe=True, is_fresh=is_fresh) for b in batches], longest_step, seconds
+        )
+        self._drain(probes)
+        self.packages |= probes.packages
+        outcomes = {}
+        for rows in (rows for group in probes.rows.values() for rows in group):
+            kind, columns = rows.kind, rows.columns()
+            if evidence.IS_WITNESSED not in kind.diagnostics:
+                continue
+            for at, replication in enumerate(rows.replications.tolist()):
+                values = {
+                    self._labels.get(k, k): float(columns[VALUE + k][at]) for k in kind.values
+                }
+                outcomes[kind.scenario, kind.method, replication] = Outcome(
+                    values | {HAS_FAILED: float(kind.status == FAILED)},
+                    {name: float(columns[DIAGNOSTIC + name][at]) for name in kind.diagnostics},
+                    kind.message,
+                )
+        return outcomes
+
+    def unrepeatable(
+        self, batches: Sequence[Batch], first: Outcomes, longest_step: float, seconds: float = 0.0
+    ) -> set[tuple[int, str]]:
+        """Return the methods and values that differ when the same batches run a second time.
+
+        The clocks are hurried, since a rounded timing is often the same twice.
+        """
+        again = self.compute([replace(b, is_hurried=True) for b in batches], longest_step, seconds)
+        # A hurried clock may itself make a fit fail.
+        sound = {place: each for place, each in again.items() if not each.values[HAS_FAILED]}
+        return {(place[1], name) for place, name in differences(first, sound)}

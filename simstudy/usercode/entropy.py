@@ -1,0 +1,49 @@
+"""Seeds for generators that the code makes without one, such as `default_rng()`."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Container
+from types import FrameType
+
+from simstudy.model.values import digest
+
+_GO_BETWEENS = ("numpy.random", "simstudy.patches")
+
+
+class Entropy:
+    def __init__(self, own_modules: Container[str]) -> None:
+        self._own_modules, self._process = own_modules, os.getpid()
+        self.seed = ""
+        self.counts: Counter[str] = Counter()
+        """How many seeds each module has had. So no module moves the seeds of another."""
+        self.is_used = False
+
+    def restart(self, seed: str) -> None:
+        self.seed, self.counts = seed, Counter()
+
+    def draw(self) -> int | None:
+        """Return 128 bits that follow from `seed`, or None where the system's should serve."""
+        # Each forked child would get the same seeds.
+        if os.getpid() != self._process or (caller := self._caller(sys._getframe(1))) is None:
+            return None
+        self.is_used = True
+        self.counts[caller] += 1
+        return int(digest([self.seed, caller, self.counts[caller]]), 16)
+
+    def _caller(self, frame: FrameType | None) -> str | None:
+        """Return the module that asks, unless it is Python's own or a library that is loading."""
+        caller = None
+        while frame:
+            name = str(frame.f_globals.get("__name__"))
+            if name in self._own_modules or name.startswith("simstudy.engine"):
+                return caller or name
+            if frame.f_code.co_name == "<module>":
+                # Its generator lasts, and would give the same draws in every runner.
+                return None
+            if caller is None and name != "random" and not name.startswith(_GO_BETWEENS):
+                if name.partition(".")[0] in sys.stdlib_module_names:
+                    return None
+                caller = name
+            frame = frame.f_back
+        return None
