@@ -1,6 +1,6 @@
-"""This checkout beside release 0.1.0: cheap replications, a small study and, on request, `paper`.
+"""This checkout beside release 0.1.0, with a second worker's gain and the checks' cost.
 
-python released.py [paper]
+python released.py [cheap] [workers] [checks] [paper]
 """
 
 import os
@@ -8,13 +8,18 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from common import command, print_machine, seconds, watched_run, write_study
 
+import simstudy
+from simstudy.api.checks.gate import Gate
+
 ROOT = Path(__file__).parents[1]
 RELEASE = "2ec08bc"
-ONE_CORE_ROWS, WORKERS_ROWS = 400_000, 1_000_000
+ONE_CORE_ROWS, WORKERS_ROWS, PLAIN_ROWS = 400_000, 1_000_000, 150_000
 CODE = """
 from scipy import special
 
@@ -30,6 +35,12 @@ def t_interval(data, rng, n, mu):
         "covers": abs(error) <= half_width,
         "rejects": abs(data.mean()) > half_width,
     }
+"""
+LOOP = """
+import numpy as np
+for seed in range({}):
+    rng = np.random.default_rng(seed)
+    t_interval(generate(rng, 5, 0), rng, 5, 0)
 """
 STUDY = {
     "experiment": "interval.py:generate",
@@ -76,12 +87,54 @@ def cheap(folder, release):
         lambda: timed(release, *alone, cores=one_core),
         lambda: timed(ROOT, *alone, cores=one_core),
     )
+
+
+def workers(folder, _):
+    """A plain loop, alone and beside a copy of itself, shows what a second core can give here."""
+    (folder / "interval.py").write_text(CODE)
+    study = write_study(folder, STUDY)
     compare(
-        1,
+        2,
         f"{WORKERS_ROWS:,} rows now, on one worker and on two",
         lambda: timed(ROOT, study, WORKERS_ROWS, "--no-figures", "--workers=1"),
         lambda: timed(ROOT, study, WORKERS_ROWS, "--no-figures", "--workers=2"),
     )
+
+    def loops(processes):
+        script = CODE + LOOP.format(PLAIN_ROWS // processes)
+        started = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(processes)]
+        assert [process.wait() for process in started] == [0] * processes
+
+    compare(
+        3,
+        "A plain loop, in one process and in two",
+        partial(seconds, loops, 1),
+        partial(seconds, loops, 2),
+    )
+
+
+def checks(folder, _):
+    """What the checks add to a small study, when it is new, topped up, and finished."""
+    (folder / "interval.py").write_text(CODE)
+    study = write_study(folder, STUDY)
+    spent = defaultdict(list)
+
+    def timing(check):
+        def timed_check(*arguments, **options):
+            spent[stage][-1] += seconds(check, *arguments, **options)
+
+        return timed_check
+
+    Gate.before_reusing, Gate.before_storing = (
+        timing(Gate.before_reusing),
+        timing(Gate.before_storing),
+    )
+    for repeat in range(3):
+        for stage, count in (("new", 20), ("topped up", 30), ("finished", 30)):
+            spent[stage].append(0.0)
+            simstudy.run(study, folder / f"{repeat}", replications=count, figures=False, quiet=True)
+    for stage, times in spent.items():
+        print(f"The checks take {statistics.median(times):.1f} s when the study is {stage}")
 
 
 def paper(folder, release):
@@ -104,7 +157,9 @@ def main(folder):
     release.mkdir()
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
     subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-    (paper if sys.argv[1:] == ["paper"] else cheap)(folder, release)
+    parts = {part.__name__: part for part in (cheap, workers, checks, paper)}
+    for name in sys.argv[1:] or parts:
+        parts[name](folder, release)
 
 
 if __name__ == "__main__":

@@ -115,6 +115,8 @@ MEETING = """
 import os, pathlib, time
 
 def meet(data, rng):
+    if not os.path.exists("out/provenance.json"):  # The checks come first.
+        return {"worker": 0}
     pathlib.Path(f"began-{os.getppid()}").touch()
     while len(list(pathlib.Path().glob("began-*"))) < 2:
         time.sleep(0.1)
@@ -138,7 +140,7 @@ def test_a_killed_driver_leaves_no_fit_running_on_the_cluster(scheduler):
     write("m.py", MEETING)
     study = write("study.yaml", json.dumps(toy(methods="m.py:meet")))
     with worker(scheduler, "only", "--nthreads=1") as only:
-        with started([*SIMSTUDY, "run", study, "--scheduler", scheduler]):
+        with started([*SIMSTUDY, "run", study, "--out=out", "--scheduler", scheduler]):
             wait_for(lambda: list(Path().glob("began-*")))
         wait_for(lambda: not psutil.Process(only.pid).children(), 30)
 

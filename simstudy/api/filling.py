@@ -119,6 +119,7 @@ class Pass:
             self._refill()
         n_found = len(self._record["unrepeatable"])
         self._gate.after_storing(self._analysis, Prober(self._analysis.outline, self._on_workers))
+        # The report names those values, also if nothing was computed after they were found.
         if len(self._record["unrepeatable"]) > n_found or (n_found and self._drain is None):
             self._analyse()
 

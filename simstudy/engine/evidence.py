@@ -30,7 +30,10 @@ def _numbers(value: object, depth: int = 0) -> Iterator[bytes]:
         value = value.select_dtypes(["number", "bool"])
     if isinstance(value, float | np.ndarray) or hasattr(value, "to_numpy"):
         if (array := np.asarray(value)).dtype.kind in "biufc":
-            yield array.tobytes()
+            # Some libraries round otherwise when an array lies at another address.
+            with np.errstate(all="ignore"):
+                rounded = array.astype(np.float32) if array.dtype.kind == "f" else array
+            yield rounded.tobytes()
     elif isinstance(value, list | tuple | Mapping) and depth < 4:
         for item in list(value.values() if isinstance(value, Mapping) else value)[:MAX_ITEMS]:
             yield from _numbers(item, depth + 1)

@@ -115,8 +115,8 @@ class Watcher:
         if "site-packages" in (name := os.fsdecode(path)):
             return None
         real = Path(name).resolve()
-        is_system = str(real).startswith(_SYSTEM) and not real.is_relative_to(self._home)
-        if is_system or is_installed(real) or ".cache" in real.parts:
+        is_system = str(real).startswith(_SYSTEM) or ".cache" in real.parts
+        if is_installed(real) or (is_system and not real.is_relative_to(self._home)):
             return None
         return real if self._ignored.isdisjoint(map(str, [real, *real.parents])) else None
 

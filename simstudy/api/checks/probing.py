@@ -27,7 +27,7 @@ class Outcome:
 Outcomes = dict[Place, Outcome]
 
 
-def is_same(a: float, b: float, tolerance: float = 0.0) -> bool:
+def is_same(a: float, b: float, tolerance: float = 1e-14) -> bool:
     """NaN stands for no value. Compiled code may round otherwise at another address."""
     return math.isclose(a, b, rel_tol=1e-9, abs_tol=tolerance) or (math.isnan(a) and math.isnan(b))
 

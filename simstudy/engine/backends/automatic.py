@@ -11,6 +11,8 @@ from simstudy.engine.backends.single import on_one_runner
 WORTH_WORKERS_SECONDS = 5.0
 # Until then the estimate rests on a guess.
 FIRST_LOOK_SECONDS = 2.0
+# A guess this long needs no look.
+SURELY_LONG_SECONDS = 120.0
 
 
 @contextmanager
@@ -20,7 +22,8 @@ def on_this_machine(run: Run) -> Iterator[Callable[[], None]]:
     def is_worth_workers() -> bool:
         pace = run.queue.pace
         has_looked = pace.compute_seconds > 0 or monotonic() - started > FIRST_LOOK_SECONDS
-        return has_looked and pace.rows_left > 1 and pace.seconds_left > WORTH_WORKERS_SECONDS
+        limit = WORTH_WORKERS_SECONDS if has_looked else SURELY_LONG_SECONDS
+        return pace.rows_left > 1 and pace.seconds_left > limit
 
     with ExitStack() as stack:
         alone = stack.enter_context(on_one_runner(run, until=is_worth_workers))
