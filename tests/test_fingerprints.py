@@ -175,6 +175,8 @@ def test_a_function_object_is_known_by_all_the_state_that_it_holds(capsys):
         results = run(toy(methods=methods, replications=1))
         assert results.summary["mean"].tolist() == [value] * 16
         assert made_by_run(results, number).empty == (number == 2)
+    cached = results.replications.query("method == 'by_cache'")["id"].iloc[0]
+    assert simstudy.replay("out", cached).estimate == {"value": 2}
 
 
 SCRIPT = """

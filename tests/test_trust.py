@@ -105,6 +105,7 @@ def test_slow_code_is_checked_afterwards_and_its_rows_are_then_left_out(monkeypa
         ("generate", "random.seed(42); return np.array([random.random()])"),
         ("generate", "rng = np.random.default_rng(42); return rng.normal(size=n)"),
         ("generate", "return np.random.RandomState(n).normal(size=n)"),
+        ("generate", "return np.random.RandomState(0).permutation(n)"),
         ("generate", "return np.array([random.Random(1).random()])"),
         ("method", "np.random.seed(1); return {'x': np.random.random() < 0.5}"),
     ],

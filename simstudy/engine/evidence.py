@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simstudy import patches
 from simstudy.engine.replication import Observer
@@ -14,6 +15,7 @@ from simstudy.usercode.generators import global_states
 
 # Each is a diagnostic of a probe's rows, behind the name of the stage DRAWING or FITTING.
 RESULT = ": a checksum of the numbers that it returned"
+VARIETY = ": how many different numbers are among the first that it returned"
 USED_RNG = ": whether it used its rng"
 SEEDS = ": a checksum of the seeds of the generators that it made, or 0"
 GLOBALS = ": a checksum of the global generators that it moved, or 0"
@@ -22,7 +24,7 @@ IS_WITNESSED = "it came to its end"
 MAX_ITEMS = 10_000
 
 
-def _numbers(value: object, depth: int = 0) -> Iterator[bytes]:
+def _numbers(value: object, depth: int = 0) -> Iterator[NDArray[Any]]:
     """Yield the arrays and fractions in `value`. Other things may be ids, or hold caches."""
     if isinstance(value, Sample):
         value = value.data
@@ -33,7 +35,7 @@ def _numbers(value: object, depth: int = 0) -> Iterator[bytes]:
             # Some libraries round otherwise when an array lies at another address.
             with np.errstate(all="ignore"):
                 rounded = array.astype(np.float32) if array.dtype.kind == "f" else array
-            yield rounded.tobytes()
+            yield rounded.ravel()
     elif isinstance(value, list | tuple | Mapping) and depth < 4:
         for item in list(value.values() if isinstance(value, Mapping) else value)[:MAX_ITEMS]:
             yield from _numbers(item, depth + 1)
@@ -60,9 +62,11 @@ class Witness(Observer):
             position, states = _position(arguments[-1]), global_states(with_numba=True)
             with patches.seeds_noted(seeds.append):
                 result = function(*arguments)
+            arrays = list(_numbers(result))
             moved = [state for state in global_states(with_numba=True) if state not in states]
             self._evidence |= {
-                stage + RESULT: _checksum(b"".join(_numbers(result))),
+                stage + RESULT: _checksum(b"".join(array.tobytes() for array in arrays)),
+                stage + VARIETY: len({x for array in arrays[:100] for x in array[:100].tolist()}),
                 stage + USED_RNG: float(_position(arguments[-1]) != position),
                 stage + SEEDS: _checksum(seeds) if seeds else 0.0,
                 stage + GLOBALS: _checksum(moved) if moved else 0.0,

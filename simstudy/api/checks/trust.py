@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from simstudy.api.checks.probing import HAS_FAILED, Outcome, Outcomes, Place, Prober, differences
-from simstudy.engine.evidence import GLOBALS, RESULT, SEEDS, USED_RNG
+from simstudy.engine.evidence import GLOBALS, RESULT, SEEDS, USED_RNG, VARIETY
 from simstudy.errors import InputError
 from simstudy.model.batch import DRAWING, FITTING, Batch, Span
 from simstudy.model.values import Component
@@ -16,6 +16,7 @@ from simstudy.studyfile.study import Study
 BUDGET_SECONDS = 0.25
 MOST_SCENARIOS = 12
 REPLICATIONS = 4
+RICH_VARIETY = 4
 DATA = "(data)"
 
 
@@ -161,7 +162,8 @@ def _source(group: list[Outcome], stage: str, is_fine_grained: bool) -> str | No
         {each.evidence.get(stage + kind, 0.0) for each in group}
         for kind in (USED_RNG, GLOBALS, SEEDS)
     )
-    # RandomState(42) takes a random seed before its own, but fine values are not equal by chance.
-    if any(used_rng) or len(states) > 1 or (len(seeds) > 1 and not is_fine_grained):
+    # RandomState(42) takes a random seed before its own, but rich results are not equal by chance.
+    is_rich = is_fine_grained or group[0].evidence.get(stage + VARIETY, 0) >= RICH_VARIETY
+    if any(used_rng) or len(states) > 1 or (len(seeds) > 1 and not is_rich):
         return "random"
     return "fixed" if all(states) or all(seeds) else None
