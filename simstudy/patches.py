@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import wraps
+from functools import partial, wraps
 from itertools import count
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -21,8 +21,14 @@ STOP_SIGNALS = [
 ]
 
 
-def dask_setup(_: object = None) -> None:
-    """Keep one broken TLS connection from breaking the others. Our own workers preload this.
+def dask_setup(_: object) -> None:
+    """Prepare a Dask worker of our own, which preloads this module."""
+    _repair_tls()
+    collect_garbage_rarely()
+
+
+def _repair_tls() -> None:
+    """Keep one broken TLS connection from breaking the others.
 
     With a recent OpenSSL, CPython leaves a broken pipe in the thread's error queue, and every other
     connection of the event loop then fails with it: https://github.com/python/cpython/issues/148594
@@ -44,11 +50,11 @@ def dask_setup(_: object = None) -> None:
 
 @contextmanager
 def tls_repaired() -> Iterator[None]:
-    """Apply `dask_setup` to the driver, for as long as it runs a scheduler."""
+    """Apply `_repair_tls` to the driver, for as long as it runs a scheduler."""
     from tornado.iostream import SSLIOStream
 
     original = SSLIOStream.close_fd
-    dask_setup()
+    _repair_tls()
     try:
         yield
     finally:
@@ -107,7 +113,7 @@ def outlive_closed_output() -> None:
 
 
 def collect_garbage_rarely() -> None:
-    """Spare a command the fifth of its time that Python's collector takes by default."""
+    """Spare a process the fifth of its time that Python's collector takes by default."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 
@@ -120,6 +126,19 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+@contextmanager
+def fonts_embedded_quickly() -> Iterator[None]:
+    """Leave a font's layout rules out of PDFs, whose text is already laid out.
+
+    Reading them would take a fifth of a figure's time.
+    """
+    from fontTools import subset
+
+    unused = [*subset.Options().drop_tables, "GDEF", "GPOS", "GSUB", "MATH", "kern"]
+    with _replaced(subset, "Options", partial(subset.Options, drop_tables=unused)):
+        yield
 
 
 @contextmanager
@@ -185,6 +204,12 @@ def watch_generator_reads(notice: Callable[[], None]) -> None:
     copyreg.pickle(np.random.RandomState, watched(np.random.RandomState.__reduce__))
     if sys.platform != "win32":
         os.register_at_fork(before=notice)
+
+
+def watch_forks(notice: Callable[[], None]) -> None:
+    """Call `notice` in each forked child."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=notice)
 
 
 def watch_events(listeners: Mapping[str, Callable[..., None]]) -> None:

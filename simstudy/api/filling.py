@@ -48,7 +48,7 @@ class Pass:
     def __init__(self, request: Request) -> None:
         self._request, study, folder = request, request.study, request.folder
         self._earlier = folder.runs()
-        self._analysis = analyse(folder, study)
+        self._analysis = analyse(folder, study, self._earlier)
         number = max([self._analysis.current.last_run, *(run["run"] for run in self._earlier)]) + 1
         self._recorder = Recorder(study, folder, number, is_local=request.is_local)
         self._record = self._recorder.record
@@ -99,14 +99,16 @@ class Pass:
 
     def _check(self) -> None:
         request, outline = self._request, self._request.study.outline
-        is_adding = bool(self._refill())
+        spans = self._refill()
+        is_adding = bool(spans)
         prober = Prober(outline, self._on_workers if is_adding else self._here)
         self._gate.before_reusing(self._analysis, prober, request.choice, is_adding=is_adding)
         if self._record["discarded"]:
             self._analyse()
+            spans = self._refill()
         for line in [*missing.outlook(self._analysis, request.scenarios), *self._version_notes()]:
             request.say(line)
-        self._gate.before_storing(self._refill(), Prober(outline, self._on_workers))
+        self._gate.before_storing(spans, Prober(outline, self._on_workers))
 
     def _compute(self) -> None:
         while not self._queue.is_drained:

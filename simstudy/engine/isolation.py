@@ -15,18 +15,13 @@ from simstudy.errors import describe
 from simstudy.experiment import Function
 from simstudy.usercode.generators import LazyGlobals, global_generators_kept
 from simstudy.usercode.program import Program
+from simstudy.usercode.settings import set_warning_filters
 
 FAULTS = (Exception, SystemExit)
 # Beside a call that takes longer than this, seeding costs next to nothing.
 QUICK_SECONDS = 0.002
 MAX_WARNINGS = 5
 SETUP_BYTES = 256 * 2**20
-
-
-# It changes in a forked child. Asking for the process id after each call would cost more.
-_process = object()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=lambda: globals().update(_process=object()))
 
 
 def _exit_forked_child() -> None:
@@ -92,6 +87,8 @@ class Isolation:
         """The results of the study's setup, by the scenario's key."""
         self.has_moved = False
         """A runner sets this at each `os.chdir`. After a slow call it is not relied on."""
+        self.n_forks = 0
+        """A runner counts up in each forked child, which is quicker than asking for its id."""
         self._hooks = sys.stdin, sys.stdout, sys.stderr, warnings.showwarning
 
     def call(self, use: Use, replication: int, *arguments: object) -> Any:
@@ -106,18 +103,18 @@ class Isolation:
             seed = f"{self.program.seed} {use.scenario} {replication} {use.purpose} "
             lazy.seed(seed, everything=is_seeded)
             code.seed(seed)
-        process, started = _process, perf_counter()
+        forks, started = self.n_forks, perf_counter()
         try:
             # NumPy keeps its error handling and print options in the context.
             return copy_context().run(use.function, *arguments)
         finally:
             use.seconds = perf_counter() - started
             use.is_quick = self._seeds_lazily and use.seconds < QUICK_SECONDS
-            if process is not _process:
+            if forks != self.n_forks:
                 _exit_forked_child()
             sys.stdin, sys.stdout, sys.stderr, warnings.showwarning = self._hooks
             if warnings.filters != self._filters:
-                self._reset_warnings()
+                set_warning_filters(self._filters)
             if self.has_moved or not use.is_quick:
                 self._go_home()
             if (
@@ -141,13 +138,10 @@ class Isolation:
             os.chdir(self._folder)
         self.has_moved = False
 
-    def _reset_warnings(self) -> None:
-        warnings.resetwarnings()
-        warnings.filters[:] = self._filters  # type: ignore[index]
-
     def take_warnings(self) -> dict[str, None]:
         """Return the first few distinct warnings since the last call, as an ordered set."""
         texts = dict.fromkeys(describe(warning.message)[:300] for warning in self.caught)
         self.caught.clear()
-        self._reset_warnings()  # A filter that shows a warning once must show it again.
+        # A filter that shows a warning once must show it again.
+        set_warning_filters(self._filters)
         return dict.fromkeys(list(texts)[:MAX_WARNINGS])

@@ -10,6 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 
+def set_warning_filters(filters: list[Any]) -> None:
+    warnings.resetwarnings()  # This also makes Python forget which warnings it has shown.
+    warnings.filters[:] = filters  # type: ignore[index]
+
+
 @dataclass(frozen=True)
 class ProcessSettings:
     folder: str
@@ -39,6 +44,5 @@ class ProcessSettings:
             del os.environ[name]
         os.environ.update(self.environment.items() - os.environ.items())
         sys.path[:] = self.import_path
-        warnings.resetwarnings()
-        warnings.filters[:] = self.warning_filters  # type: ignore[index]
+        set_warning_filters(self.warning_filters)
         np.seterr(**self.numpy_errors)

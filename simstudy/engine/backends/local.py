@@ -27,7 +27,6 @@ def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], Non
                 processes=True,
                 host="127.0.0.1",
                 dashboard_address=LOOPBACK_HTTP,
-                worker_dashboard_address=LOOPBACK_HTTP,
                 scheduler_kwargs={"dashboard": False},
                 # Other users of this machine can reach loopback too.
                 security=True,

@@ -147,6 +147,7 @@ def main(scratch: str) -> None:
     patches.watch_events(listeners)
     with isolated(program, lazy_globals) as isolation:
         listeners["os.chdir"] = lambda _: setattr(isolation, "has_moved", True)
+        patches.watch_forks(lambda: setattr(isolation, "n_forks", isolation.n_forks + 1))
         watcher.tell_packages()
         while requests.peek(1):  # type: ignore[attr-defined]
             function, arguments = pickle.load(requests)

@@ -13,6 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from simstudy import patches
+
 DPI = 130
 PANEL_INCHES = (3.5, 2.8)
 MARKERS = "osD^vP<>Xp"
@@ -82,4 +84,5 @@ def rendered(figure: Figure, kind: str) -> bytes:
 def both_formats(figure: Figure) -> dict[str, bytes]:
     png = rendered(figure, "png")
     figure.set_layout_engine("none")  # The layout is the slow part, and is done.
-    return {"png": png, "pdf": rendered(figure, "pdf")}
+    with patches.fonts_embedded_quickly():
+        return {"png": png, "pdf": rendered(figure, "pdf")}
