@@ -125,6 +125,10 @@ def watched_run(study, out, *options, cwd=None):
     return time.perf_counter() - started, driver_peak, worker_peak
 
 
+def folder_bytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*"))
+
+
 def compute_seconds(out):
     """Those that the last run spent drawing, fitting and scoring, over all its workers."""
     return json.loads(Path(out, "provenance.json").read_text())[-1]["compute_seconds"]

@@ -12,7 +12,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from common import command, print_machine, seconds, watched_run, write_study
+from common import command, folder_bytes, print_machine, seconds, watched_run, write_study
 
 import simstudy
 from simstudy.api.checks.gate import Gate
@@ -146,7 +146,8 @@ def paper(folder, release):
         wall, driver, worker = watched_run("paper", folder / name, cwd=source)
         print(
             f"{name}: `paper` takes {wall:.0f} s; the driver's peak is {driver / 1e6:.0f} MB, "
-            f"and that of a worker with its children {worker / 1e6:.0f} MB",
+            f"and that of a worker with its children {worker / 1e6:.0f} MB; "
+            f"its folder has {folder_bytes(folder / name) / 1e6:.0f} MB",
             flush=True,
         )
 

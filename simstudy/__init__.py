@@ -8,6 +8,7 @@ from simstudy.experiment import Experiment, Sample
 
 if TYPE_CHECKING:
     from simstudy.analysis.compare import Comparison
+    from simstudy.api.merging import merge
     from simstudy.api.planning import Plan, plan
     from simstudy.api.replaying import Replay, replay
     from simstudy.api.results import Results, load
@@ -23,6 +24,7 @@ __all__ = [
     "RunError",
     "Sample",
     "load",
+    "merge",
     "plan",
     "replay",
     "run",
@@ -35,6 +37,7 @@ _HOMES = {
     "Replay": "api.replaying",
     "Results": "api.results",
     "load": "api.results",
+    "merge": "api.merging",
     "plan": "api.planning",
     "replay": "api.replaying",
     "run": "api.running",

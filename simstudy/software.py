@@ -1,13 +1,17 @@
 """The versions that decide a result's bits. Workers must have the driver's."""
 
 import ast
+import platform
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy
 import scipy
+from llvmlite.binding import get_host_cpu_name
+from threadpoolctl import threadpool_info
 
 from simstudy.model.syntax import behaviour
+from simstudy.model.usage import Machine
 from simstudy.model.values import digest
 
 # These only show results, or hold the bundled studies.
@@ -40,3 +44,19 @@ def differences(theirs: dict[str, str]) -> str:
         for name, ours in VERSIONS.items()
         if theirs.get(name) != ours
     )
+
+
+def draws_alike(theirs: dict[str, str]) -> bool:
+    """Whether a stream gave the same data there. NumPy and SciPy do not promise that."""
+    return all(theirs.get(name) == VERSIONS[name] for name in ("numpy", "scipy"))
+
+
+def machine() -> Machine:
+    others = {name: version(name) for name in ("pandas", "pyarrow", "distributed")}
+    blas = [library for library in threadpool_info() if library["user_api"] == "blas"]
+    return {
+        "versions": VERSIONS | others | {"python": platform.python_version()},
+        "blas": sorted(f"{b['internal_api']} {b['version']} {b.get('architecture')}" for b in blas),
+        "cpu": f"{platform.machine()} {get_host_cpu_name()}",
+        "system": platform.system(),
+    }

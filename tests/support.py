@@ -60,6 +60,12 @@ def write(path, text):
     return path
 
 
+def contents(folder):
+    """The bytes of each file, by its path in the folder."""
+    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
 def run(study, out="out", **options):
     if not options.keys() & {"workers", "client", "scheduler"}:
         options["workers"] = 0

@@ -37,6 +37,7 @@ def generate(rng, setup, n, mu):
 def mean(data, rng): return {{"x": helper.weight() * data.mean()}}
 def drawn(data, rng, mu):
     return {{"x": np.random.choice(data) + {offset}, "float": type(mu) is float}}
+def doubled(estimate, truth): return 2 * estimate["x"] + estimate.get("float", 0)
 """
 CHOICES = {
     "noise": [1, 2],
@@ -48,6 +49,7 @@ CHOICES = {
     "replications": [4, 9, 40],
     "methods": [["m.py:mean"], ["m.py:drawn", "m.py:mean"]],
     "common_random_numbers": [[], ["n"]],
+    "metrics": [None, ["m.py:doubled"]],
 }
 
 
@@ -55,7 +57,7 @@ def write_project(state):
     write("m.py", MODEL.format(**state))
     write("helper.py", f"def weight(): return {state['weight']}")
     write("shift.txt", str(state["shift"]))
-    keys = ("seed", "replications", "methods", "common_random_numbers")
+    keys = ("seed", "replications", "methods", "common_random_numbers", "metrics")
     study = {"experiment": "m.py:generate", "setup": "m.py:design"} | {k: state[k] for k in keys}
     return write("s.yaml", json.dumps(study | {"grid": {"n": [3, 5], "mu": state["mu"]}}))
 

@@ -63,13 +63,11 @@ def test_another_seed_is_never_mixed_in(capsys):
     assert run(toy()).replications.equals(first.replications)
 
 
-@pytest.mark.slow
-def test_a_new_metric_means_fitting_again_and_one_fewer_does_not():
+def test_one_metric_fewer_computes_nothing_and_the_plan_knows_of_kept_estimates():
     run(ica())
     assert run(ica(metrics="c_max")).replications["run"].eq(1).all()
-    more = ica(metrics=["c_max", "mdi"])
-    assert "because the metric mdi is new" in " ".join(simstudy.plan(more, "out").notes)
-    assert run(more).replications["run"].eq(3).all()
+    notes = simstudy.plan(ica(metrics=["c_max", "mdi"]), "out").notes
+    assert "Scoring 4 kept estimates, with no fit, because the metric mdi is new." in notes
 
 
 def test_a_new_label_recomputes_nothing():

@@ -25,7 +25,7 @@ from support import (
 import simstudy
 from simstudy import InputError
 from simstudy.engine import queue
-from simstudy.store import parts, writer
+from simstudy.store import compaction, writer
 from simstudy.usercode.importer import UserCode
 
 
@@ -65,20 +65,13 @@ def test_a_damaged_part_is_named_set_aside_and_recomputed(damage, capsys):
     assert Path("out/store/damaged", part.name).exists()
 
 
-@pytest.mark.parametrize("name", ["provenance.json", "store/outline.json", "store/outputs.json"])
-def test_a_damaged_record_costs_no_rows(name):
-    first = run(toy())
-    write(f"out/{name}", "{ not")
-    assert run(toy()).replications.equals(first.replications)
-
-
 def test_the_number_of_files_is_bounded(monkeypatch):
     expected = run(toy(replications=100), "plain")
     monkeypatch.setattr(queue, "MAX_BATCH_ROWS", 1)
     monkeypatch.setattr(writer, "FLUSH_SECONDS", 0)
     monkeypatch.setattr("simstudy.api.filling.TICK_SECONDS", 0)
     assert_same_rows(run(toy(replications=100)), expected)
-    assert 1 < len(stored_parts()) <= parts.MAX_PARTS
+    assert 1 < len(stored_parts()) <= 2 * compaction.FAN_IN
 
 
 def test_a_row_stored_twice_counts_once():
@@ -99,6 +92,14 @@ def test_a_folder_in_use_is_refused_but_can_be_reported_on():
         assert "Partial results" in cli("report", "out").stdout
         assert 'id="partial"' in Path("out/report.html").read_text()
     assert run(study).complete
+
+
+def test_rows_count_when_every_record_of_their_run_is_lost():
+    first = run(toy())
+    shutil.rmtree("out/store/runs")
+    Path("out/provenance.json").unlink()
+    assert simstudy.load("out").replications.equals(first.replications)
+    assert run(toy(replications=11)).replications["run"].value_counts().to_dict() == {1: 20, 2: 2}
 
 
 def test_a_folder_that_is_not_ours_is_left_alone():
@@ -153,6 +154,7 @@ def test_provenance():
     assert record["started"] <= record["ended"]
     assert record["rows_computed"] == 20
     assert all(record[key] for key in ("blas", "cpu", "command"))
+    assert record["workers"] == [{k: record[k] for k in ("versions", "blas", "cpu", "system")}]
 
 
 def test_a_function_object_that_format_1_pickled_still_loads():

@@ -117,7 +117,7 @@ def test_a_word_for_a_switch_is_a_truth_value():
         ("[100, 1000]", "2024-13-45", "line 4: n_samples: should be a valid integer"),
         ("[0.5]", "1.5", "line 6: correlation 1.5 is impossible"),
         ("ons: 1000", "ons: 0", "line 1: replications: should be greater than or equal to 1"),
-        ("ons: 1000", "ons: 1e7", "line 1: this makes 120,000,000 rows; the limit"),
+        ("ons: 1000", "ons: 1e8", "line 1: replications: should be less than or equal to 5"),
         ("ons: 1000", "ons: {mcse: {cmax: 1}}", "line 1: unknown metric .* 'c_max'"),
         ("  n_samples: [100, 1000]\n", "", "line 2: the grid needs the factor 'n_samples'"),
         ("df: 2}", "df: 2, label: exponential}", "line 3: two different things have the label"),

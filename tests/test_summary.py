@@ -42,7 +42,8 @@ def test_the_errors_match_the_spread_over_repeated_studies():
 
 
 def test_a_constant_or_single_value_has_no_false_error():
-    table = moments(pd.Series([1.0, 1.0, 5.0]), [0, 0, 1] * np.ones(3))
+    found = moments(pd.DataFrame({"x": [1.0, 1.0, 5.0]}, index=[0, 0, 1]))
+    table = pd.DataFrame({name: frame["x"] for name, frame in found.items()})
     assert table.loc[0, ["sd", "mcse", "sd_mcse"]].tolist() == [0, 0, 0]
     assert table.loc[1, ["sd", "mcse", "sd_mcse"]].isna().all()
 

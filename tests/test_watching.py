@@ -190,8 +190,10 @@ def test_another_cpus_rounding_and_its_few_chaotic_fits_redo_nothing(monkeypatch
     monkeypatch.setenv("ROUNDING", "1e-6")
     with pytest.raises(RunError):
         run(study)
-    records = json.loads(Path("out/provenance.json").read_text())
-    write("out/provenance.json", json.dumps([records[0] | {"cpu": "another"}]))
+    (path,) = Path("out/store/runs").iterdir()
+    record = json.loads(path.read_text())
+    record["workers"][0]["cpu"] = "another"
+    write(path, json.dumps(record))
     assert run(study).replications["run"].eq(1).all()
     monkeypatch.setenv("ROUNDING", "0.1")
     with pytest.raises(RunError):
@@ -223,6 +225,6 @@ def test_a_folder_belongs_to_one_study_and_keeps_its_earlier_code():
     assert values(simstudy.load("results/study")) == {1}
     shutil.copy("b/m.py", "a")
     assert values(run("a/study.yaml", None)) == {2}
-    assert Path("results/study/store/earlier/run-1/m.py").read_text() == first
+    assert next(Path("results/study/store/earlier").glob("1-*/m.py")).read_text() == first
     write("b/study.yaml", Path("b/study.yaml").read_text().replace("n: 1", "n: [1, 2]"))
     assert set(made_by_run(run("b/study.yaml", None), 3)["n"]) == {2}

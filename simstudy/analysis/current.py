@@ -1,126 +1,139 @@
-"""Which stored rows belong to a study as it is now, and why the others do not."""
+"""The stored rows that belong to a study as it is now, in order and with no repeats."""
 
 import json
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from simstudy.model.outline import Outline, Recipe
+from simstudy.analysis import staleness
+from simstudy.model.outline import Outline
 from simstudy.model.rows import DIAGNOSTIC, FAILURES, VALUE
+from simstudy.numeric import Array
+from simstudy.store.inventory import Inventory
+from simstudy.store.parts import Part, Parts
+from simstudy.store.provenance import RunRecord
+from simstudy.store.schema import combinations, numbers_of
+from simstudy.store.sorting import Columns, SortedRows, in_buckets, taken
 
 CELL = ["scenario", "method"]
 ROW = [*CELL, "replication"]
+_KEYS: dict[str, type] = dict.fromkeys(["cell", "replication", "run", "fit_run"], np.int32)
+_KEYS["seconds"] = np.float64
+_STALE: dict[str, type] = _KEYS | {"reason": np.int32, "can_be_scored": np.bool_}
+_NOTE = ["status", "message", "warnings", "metrics"]
 
 
-@dataclass(frozen=True)
+class Note(NamedTuple):
+    """The texts of a row."""
+
+    status: str
+    error: str
+    """The fit's, or those of the metrics that the study still asks for."""
+    warnings: str
+    metrics: tuple[str, ...]
+    failed: bool
+    faulty: bool
+    """Whether the fit or a metric failed."""
+
+
 class CurrentRows:
-    rows: pd.DataFrame
-    """They are sorted by ROW, with no repeats. `faulty` marks a failed fit or metric."""
-    metrics: list[list[str]]
-    """The labels of each method's metrics. A metric's column is VALUE plus its label."""
-    stale: pd.DataFrame
-    """ROW and `reason`, for rows that were made in another way."""
-    n_stored: int
-    last_run: int
+    """It reads the parts once. After that it depends on the folder only for kept estimates."""
 
+    def __init__(
+        self, parts: Parts, inventory: Inventory, outline: Outline, runs: Sequence[RunRecord]
+    ) -> None:
+        self.parts, self.inventory, self.outline, self.runs = parts, inventory, outline, runs
+        self.judge = staleness.Judge(outline, inventory, runs)
+        self._note_numbers: dict[tuple[str, ...], int] = {}
+        self._notes: list[Note] = []
+        ends, keys = self._survey()
+        diagnostics = sorted(name for name in inventory.numbers if name.startswith(DIAGNOSTIC))
+        labels = {metric.key: metric.label for metric in outline.metrics}
+        self._stored_as = {VALUE + labels.get(key, key): VALUE + key for key in labels or keys}
+        self._stored_as |= {name: name for name in diagnostics}
+        types = _KEYS | {"note": np.int32} | dict.fromkeys(self._stored_as, np.float64)
+        self.rows = SortedRows(types, len(ends))
+        """A metric's column is VALUE plus its label, and `note` is a position in `notes`."""
+        self.stale = SortedRows(_STALE, len(ends))
+        """For each replication that has only rows that were made in another way, one of those."""
+        self.reported: dict[str, bool] = {}
+        """The diagnostics that some row has, and whether they are all whole numbers."""
+        self._returned: list[dict[str, None]] = [{} for _ in outline.methods]
+        for bucket in in_buckets(parts.scan(self._read), ends, types | _STALE):
+            self._take(bucket)
+        self.notes = pd.DataFrame(self._notes, columns=Note._fields)
+        self.is_failed = self.notes["failed"].to_numpy(bool)
+        self.is_faulty = self.notes["faulty"].to_numpy(bool)
 
-def why_stale(stored: Recipe, run: int, outline: Outline, scenario: int, method: int) -> str | None:
-    wanted, history = outline.recipe(scenario, method, {}), outline.history
-    if stored["seed"] != wanted["seed"]:
-        return "the seed changed"
-    if stored["metrics"] and not wanted["metrics"]:
-        return "the metrics changed"
-    code = [(stored["code"], wanted["code"])]
-    conditions = [(stored.get("conditions", {}), wanted["conditions"])]
-    for metric in outline.metrics:
-        if metric.key not in stored["metrics"]:
-            return f"the metric {metric.label} is new, which means fitting again"
-        code.append((stored["metrics"][metric.key], metric.code))
-        conditions.append(
-            (stored.get("metric_conditions", {}).get(metric.key, {}), metric.conditions)
-        )
-    # A name that the stored row lacks is the default of a factor that was added since.
-    changed = [
-        name
-        for then, now in [*code, (stored.get("files", {}), history.files)]
-        for name in then
-        if name in now
-        and now[name] not in (then[name], history.renamed.get(f"{name} {then[name]}"))
-    ]
-    changed += [k for then, now in conditions for k in then | now if then.get(k) != now.get(k)]
-    if changed:
-        return f"{changed[0]} changed"
-    return history.discarded.get(run) if outline.has_user_code(scenario, method) else None
+    @property
+    def metrics(self) -> list[list[str]]:
+        """The labels of each method's metrics."""
+        if self.outline.metrics:
+            return [[metric.label for metric in self.outline.metrics]] * len(self._returned)
+        every = list(dict.fromkeys(name for names in self._returned for name in names))
+        return [list(names) or every for names in self._returned]
 
+    def _survey(self) -> tuple[Array, list[str]]:
+        """Return a bound on each cell's replications, and the metrics that current rows have."""
+        ends = np.zeros(len(self.outline.scenarios) * len(self.outline.methods), np.int64)
+        texts = set()
+        for group, end in self.inventory.ends.items():
+            cell, to_fit, to_score = self.judge.verdict(group.cell, group.recipe)
+            if cell >= 0:
+                ends[cell] = max(ends[cell], end)
+            if cell >= 0 and not to_fit and not to_score:
+                texts.add(group.metrics)
+        return ends, sorted({key for text in texts for key in json.loads(text)})
 
-def current_rows(stored: pd.DataFrame, outline: Outline) -> CurrentRows:
-    positions = {
-        outline.cell(scenario, method): (scenario, method)
-        for scenario in range(len(outline.scenarios))
-        for method in range(len(outline.methods))
-    }
-    kind_of, kinds = _kinds(stored, ["cell", "recipe", "run"])
-    places = np.array([positions.get(cell, (-1, -1)) for cell, *_ in kinds], np.int32).reshape(
-        -1, 2
-    )
-    reasons = pd.Categorical(
-        why_stale(json.loads(recipe), run, outline, *positions[cell]) if cell in positions else None
-        for cell, recipe, run in kinds
-    )
-    rows = stored.drop(columns="recipe").assign(
-        scenario=places[kind_of, 0], method=places[kind_of, 1], reason=reasons[kind_of]
-    )
-    stale = rows.loc[rows["reason"].notna(), [*ROW, "run", "reason"]].sort_values("run")
-    rows = _with_messages(rows[rows["reason"].isna() & (rows["scenario"] >= 0)], outline)
-    # Of several tries at one row, a sound one wins, and then the latest.
-    order = np.lexsort([-rows["run"], rows["faulty"], *(rows[name] for name in reversed(ROW))])
-    rows = rows.take(order).drop_duplicates(ROW, ignore_index=True)
-    metrics = _metric_labels(rows, outline)
-    return CurrentRows(
-        _labelled(rows, outline, metrics),
-        metrics,
-        stale.drop_duplicates(ROW, keep="last"),
-        len(stored),
-        int(stored["run"].to_numpy().max(initial=0)),
-    )
+    def _read(self, part: Part) -> Iterator[Columns]:
+        names = [*staleness.COLUMNS, *_NOTE, "seconds", *self._stored_as.values()]
+        for batch in part.batches(names):
+            columns = self.judge.judge(batch)
+            index, found = combinations(batch, _NOTE)
+            columns["note"] = np.array([self._note_number(texts) for texts in found])[index]
+            for name, stored in {"seconds": "seconds", **self._stored_as}.items():
+                columns[name] = numbers_of(batch, stored)
+            is_ours = columns["cell"] >= 0
+            if is_ours.any():
+                yield columns if is_ours.all() else taken(columns, is_ours)
 
+    def _note_number(self, texts: tuple[str, ...]) -> int:
+        if texts not in self._note_numbers:
+            status, message, warnings, metrics = texts
+            errors, asked = json.loads(metrics), {metric.key for metric in self.outline.metrics}
+            error = message or "; ".join(
+                text for key, text in errors.items() if text and (key in asked or not asked)
+            )
+            failed = status in FAILURES
+            self._note_numbers[texts] = len(self._notes)
+            self._notes.append(
+                Note(status, error, warnings, tuple(errors), failed, failed or bool(error))
+            )
+        return self._note_numbers[texts]
 
-def _kinds(rows: pd.DataFrame, columns: list[str]) -> tuple[np.ndarray, list[tuple[Any, ...]]]:
-    """Each row's index into the distinct combinations of `columns`, and those."""
-    index = rows.groupby(columns, observed=True, sort=False).ngroup().to_numpy(dtype=int)
-    first = np.unique(index, return_index=True)[1]
-    return index, list(rows[columns].take(first).itertuples(index=False, name=None))
+    def _take(self, bucket: Columns) -> None:
+        # Of several tries at one row a sound one wins, and then the latest. Stale ones come last.
+        is_faulty = np.array([note.faulty for note in self._notes])[bucket["note"]]
+        rank = np.where(bucket["reason"] > 0, 3 - bucket["can_be_scored"], is_faulty)
+        order = np.argsort(rank * len(self.runs) - bucket["run"], kind="stable")
+        place = bucket["cell"].astype(np.int64) << 32 | bucket["replication"]
+        order = order[np.argsort(place[order], kind="stable")]
+        order = order[np.diff(place[order], prepend=-1) != 0]
+        is_stale = bucket["reason"][order] > 0
+        if is_stale.any():
+            self.stale.append({name: bucket[name][order[is_stale]] for name in _STALE})
+        if not is_stale.all():
+            self.rows.append(rows := taken(bucket, order[~is_stale]))
+            self._notice(rows)
 
-
-def _with_messages(rows: pd.DataFrame, outline: Outline) -> pd.DataFrame:
-    """Add `error`: the fit's, or those of the metrics that the study still asks for."""
-    asked = {metric.key for metric in outline.metrics}
-    kind_of, kinds = _kinds(rows, ["message", "metrics"])
-    errors = pd.Categorical(
-        message
-        or "; ".join(e for k, e in json.loads(text).items() if e and (k in asked or not asked))
-        for message, text in kinds
-    )[kind_of]
-    faulty = rows["status"].isin(FAILURES).to_numpy() | np.asarray(errors != "")
-    return rows.drop(columns=["message", "reason"]).assign(error=errors, faulty=faulty)
-
-
-def _metric_labels(rows: pd.DataFrame, outline: Outline) -> list[list[str]]:
-    if outline.metrics:
-        return [[metric.label for metric in outline.metrics]] * len(outline.methods)
-    returned: list[dict[str, str]] = [{} for _ in outline.methods]
-    for method, text in _kinds(rows, ["method", "metrics"])[1]:
-        returned[method] |= json.loads(text)
-    every = list(dict.fromkeys(name for names in returned for name in names))
-    return [list(names) or every for names in returned]
-
-
-def _labelled(rows: pd.DataFrame, outline: Outline, metrics: list[list[str]]) -> pd.DataFrame:
-    keys = {metric.label: metric.key for metric in outline.metrics}
-    labels = dict.fromkeys(label for names in metrics for label in names)
-    values = {VALUE + name: rows.get(VALUE + keys.get(name, name), np.nan) for name in labels}
-    reported = sorted(c for c in rows if c.startswith(DIAGNOSTIC) and rows[c].notna().any())
-    fixed = [*ROW, "cell", "status", "error", "warnings", "faulty", "seconds", "run"]
-    return rows[[*fixed, *reported]].assign(**values)
+    def _notice(self, rows: Columns) -> None:
+        methods = rows["cell"].astype(np.int64) % len(self._returned)
+        for pair in pd.unique(methods * len(self._notes) + rows["note"]).tolist():
+            method, note = divmod(pair, len(self._notes))
+            self._returned[method] |= dict.fromkeys(self._notes[note].metrics)
+        for name in (name for name in self._stored_as if name.startswith(DIAGNOSTIC)):
+            if len(values := rows[name][~np.isnan(rows[name])]):
+                is_whole = bool(((values == values.round()) & (abs(values) < 2**63)).all())
+                self.reported[name] = self.reported.get(name, True) and is_whole

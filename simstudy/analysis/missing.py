@@ -1,66 +1,138 @@
 """What a run has to compute, and what it can say about it beforehand."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from simstudy.analysis.current import CELL, ROW
+from simstudy.analysis.current import CELL
 from simstudy.analysis.frames import Analysis
-from simstudy.analysis.stopping import given_up
+from simstudy.analysis.share import Share
 from simstudy.model.batch import Cell, Span
-from simstudy.model.rows import FAILURES, TIMED_OUT
+from simstudy.model.rows import TIMED_OUT, TRIAL
+from simstudy.numeric import Array
+from simstudy.store.sorting import Columns, taken
+
+_NAMES = ("cell", "replication", "note", "seconds", "run")
 
 
-def would_time_out_again(analysis: Analysis) -> pd.Series:
-    rows, limit = analysis.rows, analysis.outline.timeout or math.inf
-    return (rows["status"] == TIMED_OUT) & (rows["seconds"] >= limit)
+@dataclass(frozen=True)
+class Standing:
+    """Numbers of rows in a share, for each scenario."""
+
+    asked: Array
+    sound: Array
+    timed_out: Array
+    """These would time out again."""
+    faulty: Array
+    """These are the others that failed."""
+
+    @property
+    def to_compute(self) -> Array:
+        return np.asarray(self.asked - self.sound - self.timed_out)
 
 
-def spans(analysis: Analysis, scenarios: Sequence[int], run: int) -> Iterator[Span]:
+def _would_time_out_again(analysis: Analysis, rows: Columns) -> Array:
+    has_timed_out = (analysis.current.notes["status"].to_numpy() == TIMED_OUT)[rows["note"]]
+    return np.asarray(has_timed_out & (rows["seconds"] >= (analysis.outline.timeout or math.inf)))
+
+
+def standing(analysis: Analysis, share: Share) -> Standing:
+    n_scenarios, n_methods = len(analysis.wanted), len(analysis.methods)
+    counts = np.zeros(3 * n_scenarios, int)
+    for rows in analysis.stream(*_NAMES[:4]):
+        scenarios, is_faulty = rows["cell"] // n_methods, analysis.current.is_faulty[rows["note"]]
+        kinds = np.where(_would_time_out_again(analysis, rows), 1, 2 * is_faulty)
+        is_held = share.holds(scenarios, rows["replication"])
+        counts += np.bincount((kinds * n_scenarios + scenarios)[is_held], minlength=len(counts))
+    return Standing(share.counts(analysis.wanted) * n_methods, *counts.reshape(3, -1))
+
+
+def is_filled(analysis: Analysis, share: Share) -> bool:
+    """Whether the share's scenarios have all their rows, failed ones included."""
+    is_asked = (share.firsts >= 0).repeat(len(analysis.methods))
+    return bool((analysis.counts == analysis.ends)[is_asked].all())
+
+
+def spans(analysis: Analysis, share: Share, run: str) -> Iterator[Span]:
     """Yield what is missing. A faulty row is tried again, but only once in a run."""
-    rows = analysis.rows
-    settled = rows[~rows["faulty"] | (rows["run"] == run) | would_time_out_again(analysis)]
-    dropped = set(given_up(settled))
-    scenario_of, method_of, replication_of = (settled[name].to_numpy() for name in ROW)
-    bounds = np.searchsorted(scenario_of, np.arange(len(analysis.wanted) + 1))
-    methods = tuple(range(len(analysis.methods)))
-    for scenario in scenarios:
-        whole = Span(scenario, methods, np.arange(analysis.wanted[scenario]))
-        lacking, stored = whole.everything(), slice(bounds[scenario], bounds[scenario + 1])
-        lacking[method_of[stored], replication_of[stored]] = False
-        lacking[[method for method in methods if (scenario, method) in dropped]] = False
-        yield from whole.parts(lacking)
+    methods, numbers = tuple(range(len(analysis.methods))), np.arange(analysis.wanted.max())
+    has_rows = analysis.counts.reshape(-1, len(methods)).sum(axis=1) > 0
+    ours = [index for index, each in enumerate(analysis.current.runs) if each["id"] == run]
+    for scenario in np.flatnonzero(standing(analysis, share).to_compute).tolist():
+        held = slice(share.firsts[scenario], analysis.wanted[scenario], share.step)
+        if not has_rows[scenario]:
+            yield Span(scenario, methods, numbers[held])
+            continue
+        lacking = np.ones((len(methods), analysis.wanted[scenario]), dtype=bool)
+        needs_trial = [_settle(analysis, share, ours, (scenario, m), lacking[m]) for m in methods]
+        # Cut off from the ragged start, the rest needs no list of its numbers.
+        mask = lacking[:, held]
+        cut = np.flatnonzero((mask != mask[:, -1:]).any(axis=0)).max(initial=-1) + 1
+        for part in (slice(cut), slice(cut, None)):
+            yield from Span(scenario, methods, numbers[held][part]).parts(mask[:, part])
+        if any(needs_trial):
+            trial = lacking[:, :TRIAL] & np.array(needs_trial)[:, None]
+            yield from Span(scenario, methods, numbers[:TRIAL]).parts(trial)
+
+
+def _settle(analysis: Analysis, share: Share, ours: list[int], cell: Cell, lacking: Array) -> bool:
+    """Take what needs no computing out of `lacking`, which has the cell's replications.
+
+    Returns whether a shard has seen only failures, and so needs the others' part of the trial.
+    """
+    current, cells = analysis.current, np.array([cell[0] * len(analysis.methods) + cell[1]])
+    rows = current.rows.read(cells, analysis.counts[cells], _NAMES)
+    is_tried_again = current.is_faulty[rows["note"]] & ~np.isin(rows["run"], ours)
+    is_tried_again &= share.holds(np.array(cell[0]), rows["replication"])
+    is_tried_again &= ~_would_time_out_again(analysis, rows)
+    lacking[rows["replication"][~is_tried_again]] = False
+    if analysis.given_up[cells[0]] and not is_tried_again.any():
+        lacking[:] = False
+    held = lacking[share.firsts[cell[0]] :: share.step]
+    return bool(current.is_failed[rows["note"]].all() and held.any() and not held[:TRIAL].any())
 
 
 def longest_successes(analysis: Analysis) -> dict[Cell, float]:
     """Return the seconds of the longest fit that did not fail, for each cell that has one."""
-    rows = analysis.current.rows
-    return dict(rows[~rows["status"].isin(FAILURES)].groupby(CELL)["seconds"].max().items())
+    tally = analysis.tally
+    return dict(tally[~tally["failed"]].groupby(CELL)["longest"].max().items())
 
 
-def outlook(analysis: Analysis, scenarios: Sequence[int]) -> list[str]:
-    """How much is reused, why anything is redone, and what else the folder holds."""
-    rows = analysis.rows[analysis.rows["scenario"].isin(scenarios)]
+def stale_rows(analysis: Analysis, share: Share) -> Iterator[Columns]:
+    """Yield the stale rows that stand where the share lacks one."""
     stale = analysis.current.stale
-    stale = stale[stale["scenario"].isin(scenarios)]
-    stale = stale[stale["replication"] < analysis.wanted[stale["scenario"]]]
-    stale = (
-        stale[~pd.MultiIndex.from_frame(stale[ROW]).isin(pd.MultiIndex.from_frame(rows[ROW]))]
-        if len(stale)
-        else stale
-    )
-    reused = int((~rows["faulty"]).sum())
-    asked = int(analysis.wanted[list(scenarios)].sum()) * len(analysis.methods)
-    timed_out = int(would_time_out_again(analysis)[rows.index].sum())
-    lines = [f"Reusing {reused:,} of {asked:,} rows; {asked - reused - timed_out:,} to compute."]
-    if timed_out:
+    names = ["cell", "replication", "seconds", "run", "fit_run", "reason", "can_be_scored"]
+    for rows in stale.stream(stale.counts, names):
+        scenarios = rows["cell"] // len(analysis.methods)
+        is_wanted = rows["replication"] < analysis.wanted[scenarios]
+        yield taken(rows, is_wanted & share.holds(scenarios, rows["replication"]))
+
+
+def outlook(analysis: Analysis, share: Share) -> list[str]:
+    """How much is reused, why anything is redone, and what else the folder holds."""
+    stands = standing(analysis, share)
+    lines = [
+        f"Reusing {stands.sound.sum():,} of {stands.asked.sum():,} rows; "
+        f"{stands.to_compute.sum():,} to compute."
+    ]
+    if timed_out := stands.timed_out.sum():
         lines.append(f"Leaving {timed_out:,} that timed out; a longer `timeout` tries them again.")
-    if retried := len(rows) - reused - timed_out:
+    if retried := stands.faulty.sum():
         lines.append(f"Retrying {retried:,} that failed before, on the same data.")
-    counts = stale["reason"].value_counts()
-    lines += [f"Redoing {count:,} because {reason}." for reason, count in counts.items() if count]
-    if more := analysis.current.n_stored - len(analysis.rows):
+    counts: Counter[int] = Counter()
+    for rows in stale_rows(analysis, share):
+        kinds, sizes = np.unique(2 * rows["reason"] + rows["can_be_scored"], return_counts=True)
+        counts.update(dict(zip(kinds.tolist(), sizes.tolist(), strict=True)))
+    for kind, count in counts.most_common():
+        number, can_be_scored = divmod(kind, 2)
+        reason = analysis.current.judge.reasons[number]
+        if can_be_scored:
+            lines.append(f"Scoring {count:,} kept estimates, with no fit, because {reason}.")
+        else:
+            lines.append(f"Redoing {count:,} because {reason}.")
+    if (more := analysis.current.inventory.n_rows - analysis.n_rows) > 0:
         lines.append(f"The folder stores {more:,} more rows, which are kept but not used now.")
     return lines

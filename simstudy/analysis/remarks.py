@@ -1,9 +1,8 @@
 """What a reader must know before trusting a mean: missing, failed and unconverged fits."""
 
-import pandas as pd
+import numpy as np
 
-from simstudy.analysis.frames import Analysis, ids
-from simstudy.analysis.stopping import given_up
+from simstudy.analysis.frames import Analysis
 from simstudy.model.outline import StoredPrecision
 from simstudy.model.rows import NOT_CONVERGED, TRIAL
 
@@ -16,52 +15,53 @@ def _first(lines: list[str], kind: str) -> list[str]:
     return [*lines[:SHOWN], f"... and {len(lines) - SHOWN:,} more {kind}."]
 
 
-def _by_text(rows: pd.DataFrame, column: str, verb: str) -> list[str]:
-    rows = rows[rows[column] != ""]
-    examples = rows.drop_duplicates(column)
-    example_of = dict(zip(examples[column], ids(examples), strict=True))
-    counts = rows[column].value_counts()
+def _by_text(analysis: Analysis, column: str, verb: str) -> list[str]:
+    tally = analysis.tally[analysis.tally[column] != ""]
+    examples = tally.drop_duplicates(column).set_index(column)[["scenario", "method", "first"]]
+    counts = tally.groupby(column)["count"].sum().sort_values(ascending=False, kind="stable")
     lines = [
-        f"{n:,} {verb}: {text} (such as row {example_of[text]})" for text, n in counts.items() if n
+        f"{count:,} {verb}: {text} (such as row {analysis.outline.row_id(*examples.loc[text])})"
+        for text, count in counts.head(SHOWN).items()
     ]
-    return _first(lines, "messages")
+    more = len(counts) - SHOWN
+    return [*lines, f"... and {more:,} more messages."] if more > 0 else lines
 
 
 def _unrepeatable(analysis: Analysis) -> list[str]:
-    rows, outline = analysis.rows, analysis.outline
+    outline = analysis.outline
     positions = {method.key: index for index, method in enumerate(outline.methods)}
     found = (
         f"{name} of {analysis.methods[positions[key]]}"
         for run, key, name in outline.history.unrepeatable
-        if key in positions and ((rows["run"] == run) & (rows["method"] == positions[key])).any()
+        if (run, positions.get(key)) in analysis.runs_used
     )
     return list(dict.fromkeys(found))
 
 
 def partial(analysis: Analysis) -> str | None:
-    if (have := len(analysis.rows)) == analysis.n_wanted:
+    if (have := analysis.n_rows) == analysis.n_wanted:
         return None
     at_least = "" if isinstance(analysis.outline.replications, int) else "at least "
     return f"Partial results: {have:,} of {at_least}{analysis.n_wanted:,} rows."
 
 
 def remarks(analysis: Analysis) -> list[str]:
-    rows, outline = analysis.rows, analysis.outline
-    lines = _by_text(rows, "error", "failed")
+    tally, outline = analysis.tally, analysis.outline
+    lines = _by_text(analysis, "error", "failed")
     lines += _first(
         [
             f"Gave up on {analysis.methods[method]} at {outline.name_of(scenario)}: "
             f"its first {TRIAL} replications all failed."
-            for scenario, method in given_up(rows)
+            for scenario, method in analysis.places(np.flatnonzero(analysis.given_up)).to_numpy()
         ],
         "given up",
     )
-    if unconverged := int((rows["status"] == NOT_CONVERGED).sum()):
+    if unconverged := tally.loc[tally["status"] == NOT_CONVERGED, "count"].sum():
         lines.append(
-            f"{unconverged:,} of {len(rows):,} fits did not converge. "
+            f"{unconverged:,} of {analysis.n_rows:,} fits did not converge. "
             "Their last iterates count in the means."
         )
-    lines += _by_text(rows, "warnings", "warned")
+    lines += _by_text(analysis, "warnings", "warned")
     if unrepeatable := _unrepeatable(analysis):
         lines.append(
             f"These come out differently each time, so a rerun cannot repeat them: "

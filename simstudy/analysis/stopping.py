@@ -5,49 +5,57 @@ not depend on workers, timing or interruptions, nor on further rows that happen 
 """
 
 import numpy as np
-import pandas as pd
 
-from simstudy.analysis.current import CELL
-from simstudy.model.outline import Outline, StoredPrecision
-from simstudy.model.rows import FAILURES, TRIAL, VALUE
+from simstudy.analysis.blocks import blocks, values_of
+from simstudy.analysis.current import CurrentRows
+from simstudy.model.outline import StoredPrecision
+from simstudy.model.rows import TRIAL
 from simstudy.numeric import Array
 
 
-def given_up(rows: pd.DataFrame) -> list[tuple[int, int]]:
-    """The scenarios and methods that failed their whole trial, and have had no success."""
-    failed = rows["status"].isin(FAILURES)
-    tally = rows[CELL].assign(trial=failed & (rows["replication"] < TRIAL), success=~failed)
-    sums = tally.groupby(CELL).sum()
-    return list(sums.index[(sums["trial"] == TRIAL) & (sums["success"] == 0)])
+def given_up(current: CurrentRows) -> Array:
+    """Say of each cell whether it failed its whole trial. Then no later row of it counts."""
+    rows, failures = current.rows, np.zeros(len(current.rows.counts), int)
+    if current.is_failed.any():
+        for some in rows.stream(np.minimum(rows.counts, TRIAL), ["cell", "replication", "note"]):
+            has_failed = current.is_failed[some["note"]] & (some["replication"] < TRIAL)
+            np.add.at(failures, some["cell"][has_failed], 1)
+    return np.asarray(failures == TRIAL)
 
 
-def wanted_replications(rows: pd.DataFrame, outline: Outline) -> tuple[Array, list[int]]:
-    """The count for each scenario, and the scenarios that reached `max` short of the target."""
-    goal, n_scenarios = outline.replications, len(outline.scenarios)
+def wanted_replications(current: CurrentRows, dropped: Array) -> tuple[Array, list[int]]:
+    """Return each scenario's count, and the scenarios that reached `max` short of the target.
+
+    `dropped` marks the cells that were given up.
+    """
+    outline = current.outline
+    goal, shape = outline.replications, (len(outline.scenarios), len(outline.methods))
     if isinstance(goal, int):
-        return np.full(n_scenarios, goal), []
-    wanted = np.zeros(n_scenarios, dtype=int)
-    dropped = given_up(rows)
-    rows = rows[~pd.MultiIndex.from_frame(rows[CELL]).isin(dropped)]
-    methods = len(outline.methods) - np.bincount([s for s, _ in dropped], minlength=n_scenarios)
-    going_on = np.ones(n_scenarios, dtype=bool)
+        return np.full(shape[0], goal), []
+    unbroken = np.zeros(len(dropped), int)
+    for some in current.rows.stream(current.rows.counts, ["cell", "replication"]):
+        # Rows are in order, so one follows no gap if as many come before it as its number says.
+        cells, firsts, counts = np.unique(some["cell"], return_index=True, return_counts=True)
+        before = np.arange(len(some["cell"])) + (unbroken[cells] - firsts).repeat(counts)
+        unbroken[cells] += np.add.reduceat(some["replication"] == before, firsts)
+    wanted, going_on = np.zeros(shape[0], dtype=int), np.ones(shape[0], dtype=bool)
     for checkpoint in goal.checkpoints():
         wanted[going_on] = checkpoint
-        first = rows[(rows["replication"] < checkpoint) & going_on[rows["scenario"]]]
-        complete = np.bincount(first["scenario"], minlength=n_scenarios) == checkpoint * methods
-        going_on &= complete & np.isin(np.arange(n_scenarios), _imprecise(first, goal))
+        going_on &= ((unbroken >= checkpoint) | dropped).reshape(shape).all(axis=1)
+        counts = np.where(going_on.repeat(shape[1]) & ~dropped, checkpoint, 0)
+        going_on &= _imprecise(current, counts, goal).reshape(shape).any(axis=1)
         if not going_on.any():
             break
     return wanted, np.flatnonzero(going_on).tolist()
 
 
-def _imprecise(rows: pd.DataFrame, goal: StoredPrecision) -> list[int]:
-    labels = [column.removeprefix(VALUE) for column in rows if column.startswith(VALUE)]
+def _imprecise(current: CurrentRows, counts: Array, goal: StoredPrecision) -> Array:
+    labels = list(dict.fromkeys(label for names in current.metrics for label in names))
     targets = goal.mcse if isinstance(goal.mcse, dict) else dict.fromkeys(labels, goal.mcse)
-    scenarios: list[int] = []
-    for label in targets.keys() & labels:
-        groups = rows.groupby(CELL)[VALUE + label]
-        count = groups.count()
-        precise = (groups.std() / np.sqrt(count) <= targets[label]) | (count == 0)
-        scenarios += [scenario for scenario, _ in precise.index[~precise]]
-    return scenarios
+    imprecise = np.zeros(len(counts), dtype=bool)
+    for cells, metrics in blocks(counts, [label for label in labels if label in targets]):
+        groups = values_of(current.rows, cells, counts, metrics).groupby(level=0)
+        count, most = groups.count(), [targets[metric] for metric in metrics]
+        precise = (groups.std() / np.sqrt(count)).le(most) | (count == 0)
+        imprecise[cells] |= ~precise.all(axis=1).to_numpy()
+    return imprecise

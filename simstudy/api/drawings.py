@@ -1,13 +1,13 @@
 """Making an experiment's drawings. That takes the user's code, so only `run` can."""
 
+import numpy as np
+
 from simstudy.analysis.frames import Analysis
 from simstudy.api import errands
 from simstudy.engine.runner.supervisor import Supervisor
 from simstudy.errors import RunError
 from simstudy.model.matching import drawn_scenarios
-from simstudy.model.rows import FAILURES
 from simstudy.report.terminal import Say
-from simstudy.store.files import write_atomically
 from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
 
@@ -20,27 +20,28 @@ def draw_missing(study: Study, analysis: Analysis, folder: Folder, say: Say) -> 
     with study.program.code.active():
         if study.program.experiment.draw is None:
             return
-    first = analysis.rows[analysis.rows["replication"] == 0]
+    current, n_methods = analysis.current, len(analysis.methods)
     with Supervisor(study.program) as supervisor:
         for scenario, key in drawn_scenarios(study.outline).items():
-            rows = first[first["scenario"] == scenario]
-            fits = rows[~rows["status"].isin(FAILURES)]
-            is_complete = len(rows) == len(analysis.methods)
-            if fits.empty or not is_complete or (folder.drawings / f"{key}.png").exists():
+            cells = scenario * n_methods + np.arange(n_methods)
+            counts = np.minimum(analysis.counts[cells], 1)
+            first = current.rows.read(cells, counts, ["replication", "note", "seconds"])
+            fits = ~current.is_failed[first["note"]]
+            is_complete = (first["replication"] == 0).sum() == n_methods
+            if not is_complete or not fits.any() or folder.drawing(key):
                 continue
             name = study.outline.name_of(scenario)
-            if fits["seconds"].sum() > MAX_FIT_SECONDS:
+            if first["seconds"][fits].sum() > MAX_FIT_SECONDS:
                 say(f"No drawing at {name}: its fits take over {MAX_FIT_SECONDS:.0f} s.")
                 continue
             try:
                 files = supervisor.call(
                     errands.draw,
                     study.scenarios[scenario],
-                    fits["method"].tolist(),
+                    np.flatnonzero(fits).tolist(),
                     limit=MAX_DRAWING_SECONDS,
                 )
             except RunError as error:
                 say(f"The drawing at {name} failed: {error}")
                 continue
-            for suffix in ("pdf", "png"):
-                write_atomically(folder.drawings / f"{key}.{suffix}", files[suffix])
+            folder.save_drawing(key, files)

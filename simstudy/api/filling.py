@@ -1,6 +1,6 @@
 """One pass over a study: check what is stored, and compute until nothing is missing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,10 +9,12 @@ from time import monotonic
 from simstudy import software
 from simstudy.analysis import missing
 from simstudy.analysis.frames import Analysis
+from simstudy.analysis.kept import kept_estimates, spans_of
+from simstudy.analysis.share import Share
 from simstudy.api.bulletin import Bulletin
 from simstudy.api.checks.gate import Choice, Gate
 from simstudy.api.checks.probing import Prober
-from simstudy.api.opening import analyse
+from simstudy.api.opening import Survey
 from simstudy.api.progress import Meter
 from simstudy.api.recording import Recorder
 from simstudy.engine.backends.base import Backend, Run
@@ -21,6 +23,7 @@ from simstudy.engine.interrupts import Interrupts
 from simstudy.engine.probes import Probes
 from simstudy.engine.queue import Queue
 from simstudy.model.batch import Span
+from simstudy.model.rows import TRIAL
 from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
@@ -32,7 +35,8 @@ TICK_SECONDS = 0.2
 class Request:
     study: Study
     origin: Path | None
-    scenarios: Sequence[int]
+    share: Share
+    shard: str | None
     folder: Folder
     backend: Backend
     is_local: bool
@@ -40,6 +44,8 @@ class Request:
     interrupts: Interrupts
     say: Say
     quiet: bool
+    meanwhile: Callable[[], object]
+    """It is called when there is work for the workers, and must return at once."""
 
 
 class Pass:
@@ -47,13 +53,12 @@ class Pass:
 
     def __init__(self, request: Request) -> None:
         self._request, study, folder = request, request.study, request.folder
-        self._earlier = folder.runs()
-        self._analysis = analyse(folder, study, self._earlier)
-        number = max([self._analysis.current.last_run, *(run["run"] for run in self._earlier)]) + 1
-        self._recorder = Recorder(study, folder, number, is_local=request.is_local)
+        survey = Survey.of(folder)
+        self._analysis = survey.analysis(survey.outline_of(study))
+        self._recorder = Recorder(study, folder, [run["id"] for run in survey.runs], request.shard)
         self._record = self._recorder.record
         self._record["renamed"] = self._analysis.outline.history.renamed
-        self._gate = Gate(study, self._earlier, self._record, request.say)
+        self._gate = Gate(study, self._record, request.say)
         self._meter, self._tick_at = Meter(quiet=request.quiet), 0.0
         bulletin = Bulletin(study.outline, folder.output_log, request.say)
         self._queue = Queue(
@@ -62,6 +67,7 @@ class Pass:
             bulletin,
             puts_off=study.program.timeout is None,
             has_rounds=not isinstance(study.outline.replications, int),
+            trial_end=TRIAL * request.share.step,
         )
         self._run = Run(
             study.program,
@@ -76,63 +82,80 @@ class Pass:
         )
         self._workers = ExitStack()
         self._drain: Callable[[], None] | None = None
+        self._missing: list[Span] = []
         self.has_begun = False
         """Whether the checks were passed, and the folder holds this study."""
         self.changed_files: list[str] = []
 
     def fill(self) -> Analysis:
+        has_ended = False
         try:
             with self._workers:
                 self._check()
                 self._recorder.begin(self._request.origin, self._analysis.outline)
                 self.has_begun = True
                 self._compute()
-        except BaseException:
+            has_ended = True
+        finally:
             if self.has_begun:
-                self._recorder.end(self._queue.pace)
-                self._analyse()
-                self._request.folder.save_outline(self._analysis.outline)
-            raise
-        self._recorder.end(self._queue.pace)
-        self._request.folder.save_outline(self._analysis.outline)
+                self._recorder.end(self._queue.pace, is_hurried=not has_ended)
+                self._recorder.save_history(self._survey().outline_of(self._request.study))
         return self._analysis
 
     def _check(self) -> None:
         request, outline = self._request, self._request.study.outline
-        spans = self._refill()
-        is_adding = bool(spans)
-        prober = Prober(outline, self._on_workers if is_adding else self._here)
-        self._gate.before_reusing(self._analysis, prober, request.choice, is_adding=is_adding)
+        self._refill()
+        prober = Prober(outline, self._on_workers if self._missing else self._here)
+        if self._missing or request.is_local:
+            is_adding = bool(self._missing)
+            self._gate.before_reusing(self._analysis, prober, request.choice, is_adding=is_adding)
+        else:
+            self._gate.skip_reuse(self._analysis)
         if self._record["discarded"]:
             self._analyse()
-            spans = self._refill()
-        for line in [*missing.outlook(self._analysis, request.scenarios), *self._version_notes()]:
+            self._refill()
+        for line in [*missing.outlook(self._analysis, request.share), *self._version_notes()]:
             request.say(line)
-        self._gate.before_storing(spans, Prober(outline, self._on_workers))
+        self._gate.before_storing(self._missing, Prober(outline, self._on_workers))
 
     def _compute(self) -> None:
         while not self._queue.is_drained:
-            self._on_workers(self._queue)
+            if not self._score_kept():
+                self._on_workers(self._queue)
             self._recorder.flush()
             self._analyse()
             if changed := self._recorder.changed_files(self._analysis.outline.history):
                 self.changed_files = changed
                 return
             self._refill()
-        n_found = len(self._record["unrepeatable"])
         self._gate.after_storing(self._analysis, Prober(self._analysis.outline, self._on_workers))
-        # The report names those values, also if nothing was computed after they were found.
-        if len(self._record["unrepeatable"]) > n_found or (n_found and self._drain is None):
+        # The report names these values, also if no row was computed after they were found.
+        if set(self._record["unrepeatable"]) - set(self._analysis.outline.history.unrepeatable):
             self._analyse()
 
-    def _analyse(self) -> None:
-        request = self._request
-        self._analysis = analyse(request.folder, request.study, [*self._earlier, self._record])
+    def _score_kept(self) -> bool:
+        """Make the missing rows that have a kept estimate. Returns whether there were any."""
+        before, has_tried = self._queue.pace.rows_done, False
+        for kept in kept_estimates(self._analysis.current, self._missing):
+            # Their fits have succeeded, so they need no trial.
+            proven = {(s, m): fit.seconds for s in kept for (m, _), fit in kept[s].items()}
+            self._queue.refill(spans_of(kept), proven, kept)
+            self._on_workers(self._queue)
+            has_tried = True
+        if has_tried and self._queue.pace.rows_done == before:
+            self._refill()
+        return self._queue.pace.rows_done > before
 
-    def _refill(self) -> list[Span]:
-        spans = list(missing.spans(self._analysis, self._request.scenarios, self._record["run"]))
-        self._queue.refill(spans, missing.longest_successes(self._analysis))
-        return spans
+    def _survey(self) -> Survey:
+        return Survey.of(self._request.folder).with_run(self._record)
+
+    def _analyse(self) -> None:
+        survey = self._survey()
+        self._analysis = survey.analysis(survey.outline_of(self._request.study))
+
+    def _refill(self) -> None:
+        self._missing = list(missing.spans(self._analysis, self._request.share, self._record["id"]))
+        self._queue.refill(self._missing, missing.longest_successes(self._analysis))
 
     def _on_workers(self, work: Queue | Probes) -> None:
         if self._drain is None:
@@ -140,6 +163,7 @@ class Pass:
             self._drain = self._workers.enter_context(self._request.backend(self._run))
             # Before the workers are stopped, since a kill may follow a signal closely.
             self._workers.callback(self._recorder.flush)
+            self._request.meanwhile()
         self._run.queue = work
         self._drain()
 
@@ -155,10 +179,9 @@ class Pass:
             self._tick_at = monotonic() + TICK_SECONDS
 
     def _version_notes(self) -> list[str]:
-        used = set(self._analysis.rows["run"].unique())
-        changes = (
-            software.differences(run["versions"]) for run in self._earlier if run["run"] in used
-        )
+        used = {run for run, _ in self._analysis.runs_used}
+        versions = (run["versions"] for run in self._analysis.current.runs if run["id"] in used)
+        changes = map(software.differences, filter(None, versions))
         return [
             f"Some stored rows were made with {change}. "
             "They are valid, but may differ in their bits."

@@ -4,36 +4,32 @@ import json
 import platform
 from collections.abc import Sequence
 
-import pandas as pd
-
 from simstudy.model.outline import History, Recipe
 from simstudy.model.usage import file_fingerprint
 from simstudy.model.values import components
 from simstudy.store.folder import Folder
+from simstudy.store.inventory import Inventory
 from simstudy.store.provenance import RunRecord
+from simstudy.store.runs import with_findings
 from simstudy.studyfile.study import Study
 from simstudy.usercode import format1
 
 
 def history_of(
-    study: Study, folder: Folder, rows: pd.DataFrame, runs: Sequence[RunRecord]
+    study: Study, folder: Folder, inventory: Inventory, runs: Sequence[RunRecord]
 ) -> History:
-    recipes: list[Recipe] = [json.loads(text) for text in rows["recipe"].unique()]
+    recipes: list[Recipe] = list(map(json.loads, {group.recipe for group in inventory.ends}))
     used = {name for recipe in recipes for name in recipe.get("files", ())}
     used -= {name for run in runs for name in run.get("written", ())}
     # A file that is not here may be on the workers alone. If it is gone, the check will show it.
     files = {name: file_fingerprint(study.folder / name) for name in sorted(used)}
-    renamed = {then: now for run in runs for then, now in run.get("renamed", {}).items()}
     modules = study.program.code.modules
-    return History(
+    history = History(
         files={name: fingerprint for name, fingerprint in files.items() if fingerprint},
-        renamed=_unchanged_since_format_1(study, folder, recipes, runs) | renamed,
-        discarded={int(n): why for run in runs for n, why in run.get("discarded", {}).items()},
-        unrepeatable=sorted(
-            {(n, key, name) for run in runs for n, key, name in run.get("unrepeatable", ())}
-        ),
+        renamed=_unchanged_since_format_1(study, folder, recipes, runs),
         homes={name: folder.seen_from_here(source.path) for name, source in modules.items()},
     )
+    return with_findings(history, runs)
 
 
 def _unchanged_since_format_1(
@@ -52,7 +48,11 @@ def _unchanged_since_format_1(
         for c in components([program.generator, program.methods, program.metrics, factors])
     }
     # Only the Python that made a pickle can read the code in it.
-    pythons = {run["versions"]["python"].rpartition(".")[0] for run in runs if "files" not in run}
+    pythons = {
+        run["versions"]["python"].rpartition(".")[0]
+        for run in runs
+        if "files" not in run and run["versions"]
+    }
     copies = folder.study if pythons == {platform.python_version().rpartition(".")[0]} else None
     return {
         f"{name} {then}": now[name].fingerprint

@@ -1,18 +1,23 @@
 """Opening a study and its result folder, as each command starts by doing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from simstudy.analysis.current import current_rows
+from simstudy.analysis.current import CurrentRows
 from simstudy.analysis.frames import Analysis
 from simstudy.analysis.reference import read_reference
 from simstudy.api import bundled
 from simstudy.api.history import history_of
+from simstudy.errors import InputError
+from simstudy.model.outline import Outline
 from simstudy.report.terminal import Say
 from simstudy.report.text import file_stem
 from simstudy.store.folder import Folder
+from simstudy.store.inventory import Inventory, inventory_of
 from simstudy.store.provenance import RunRecord
+from simstudy.store.runs import numbered, with_unrecorded
 from simstudy.studyfile.loader import load_study
 from simstudy.studyfile.study import Study
 
@@ -36,9 +41,47 @@ def folder_for(study: Study, out: str | Path | None, say: Say) -> Folder:
     )
 
 
-def analyse(folder: Folder, study: Study, runs: Sequence[RunRecord] | None = None) -> Analysis:
-    """Hold the stored rows against the study, and the files that it uses, as they are now."""
-    stored = folder.rows()
-    history = history_of(study, folder, stored, folder.runs() if runs is None else runs)
-    outline = study.outline.model_copy(update={"history": history})
-    return Analysis(outline, current_rows(stored, outline))
+@dataclass(frozen=True)
+class Survey:
+    """What a folder holds at one moment, short of the rows themselves."""
+
+    folder: Folder
+    inventory: Inventory
+    runs: list[RunRecord]
+
+    @classmethod
+    def of(cls, folder: Folder) -> Self:
+        # A run saves its record before its rows, so this order finds a record for every row.
+        inventory = inventory_of(folder.parts)
+        return cls(folder, inventory, with_unrecorded(folder.runs.read(), inventory.runs))
+
+    def with_run(self, record: RunRecord) -> Self:
+        """Add a run of this process, whose record may be newer than its file."""
+        others = (run for run in self.runs if run["started"] and run["id"] != record["id"])
+        runs = with_unrecorded(numbered([*others, record]), self.inventory.runs)
+        return replace(self, runs=runs)
+
+    def outline_of(self, study: Study) -> Outline:
+        """Return the study's outline, with the files that it uses as they are now."""
+        history = history_of(study, self.folder, self.inventory, self.runs)
+        return study.outline.model_copy(update={"history": history})
+
+    def analysis(self, outline: Outline) -> Analysis:
+        return Analysis(CurrentRows(self.folder.parts, self.inventory, outline, self.runs))
+
+
+def read_later(folder: Folder, say: Say) -> Callable[[], Analysis]:
+    """Return a function that reads the rows of the study and the runs that a folder has now."""
+    runs = folder.runs.read() if folder.is_ours() else []
+    outline = folder.outline_with(runs)
+    known = {run["id"] for run in runs}
+    anchored = Folder(folder.path.absolute(), say)
+
+    def read() -> Analysis:
+        if not anchored.is_ours():
+            raise InputError(f"{folder.path} has been moved or removed since it was loaded")
+        survey = Survey.of(anchored)
+        earlier = [run for run in survey.runs if run["id"] in known or not run["started"]]
+        return replace(survey, runs=earlier).analysis(outline)
+
+    return read

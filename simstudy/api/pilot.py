@@ -1,6 +1,7 @@
 """Timing a few replications, to estimate what a whole study takes."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from time import monotonic
 
 import numpy as np
@@ -22,11 +23,20 @@ LONGEST_STEP_SECONDS = 60.0
 SHOWN_FAILURES = 5
 
 
-def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> tuple[Array, float]:
-    """Return the seconds of a replication of each scenario, and the bytes of the largest.
+@dataclass(frozen=True)
+class Pilot:
+    seconds: Array
+    """Those of a replication of each scenario."""
+    memory: float
+    """The bytes that the largest replication allocates."""
+    width: int
+    """The most numbers that a row had."""
+    estimate_bytes: float
+    """What is kept of a row's estimate, on average."""
 
-    A scenario that is not timed gets its guess, scaled by those that are. `notes` is added to.
-    """
+
+def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> Pilot:
+    """A scenario that is not timed gets its guess, scaled by the others. `notes` is added to."""
     guessed = np.array(study.costs)
     shuffled = np.random.default_rng(0).permutation(open_scenarios)[:PILOT_SCENARIOS].tolist()
     # Where some scenario is slow, the cheap ones first show whether there is time for it.
@@ -34,6 +44,7 @@ def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> tuple[Ar
     timed: dict[int, float] = {}
     failures: dict[str, None] = {}
     spent = peak = 0.0
+    width, kept = 0, list[float]()
     with Supervisor(study.program) as supervisor:
         for index in order:
             scale = sum(timed.values()) / guessed[list(timed)].sum() if timed else 0.0
@@ -42,6 +53,9 @@ def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> tuple[Ar
             started, report = monotonic(), _sample(supervisor, study, index)
             for kind in (rows.kind for rows in report.rows):
                 failures |= dict.fromkeys(filter(None, [kind.message, *dict(kind.errors).values()]))
+                width = max(width, len(kind.values) + len(kind.diagnostics))
+            if n_rows := sum(map(len, report.rows)):
+                kept.append(sum(len(e) for rows in report.rows for e in rows.estimates) / n_rows)
             for _, count, seconds in report.timings:
                 timed[index], spent = seconds / count * len(study.program.methods), spent + seconds
             if not report.timings:
@@ -55,7 +69,7 @@ def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> tuple[Ar
                 )
         notes += [f"In the pilot, this failed: {text}" for text in list(failures)[:SHOWN_FAILURES]]
         if not timed:
-            return guessed, 0.0
+            return Pilot(guessed, 0.0, width, 0.0)
         slowest = max(timed, key=timed.__getitem__)
         if timed[slowest] < LONGEST_STEP_SECONDS:
             with suppress(RunError):
@@ -66,7 +80,8 @@ def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> tuple[Ar
     estimate = guessed * sum(timed.values()) / guessed[list(timed)].sum()
     estimate[list(timed)] = list(timed.values())
     untimed = [index for index in open_scenarios if index not in timed]
-    return estimate, max([peak, *_stated_memory(study, untimed)])
+    memory = max([peak, *_stated_memory(study, untimed)])
+    return Pilot(estimate, memory, width, sum(kept) / max(len(kept), 1))
 
 
 def _sample(supervisor: Supervisor, study: Study, index: int) -> Report:

@@ -9,9 +9,12 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis import missing
-from simstudy.api.opening import StudySource, analyse, folder_for, open_study
+from simstudy.analysis.share import Share
+from simstudy.api import footprint
+from simstudy.api.opening import StudySource, Survey, folder_for, open_study
 from simstudy.api.ownership import origin_of, refuse_other_study
 from simstudy.api.pilot import pilot
+from simstudy.model import limits
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,18 @@ class Plan:
         The estimated time on one core.
     memory : float
         The bytes that the largest replication allocates.
+    driver_memory : float
+        The bytes that `run` or `report` needs to sum the finished study up.
+    disk : float
+        The bytes of its result folder. With a precision, both are for its `max`.
     """
 
     scenarios: pd.DataFrame = field(repr=False)
     notes: list[str]
     seconds: float
     memory: float
+    driver_memory: float
+    disk: float
 
 
 def plan(
@@ -77,17 +86,27 @@ def plan(
     folder = folder_for(loaded, out, notes.append)
     folder.refuse_if_foreign()
     refuse_other_study(loaded, origin_of(loaded, folder, is_default_folder=out is None), folder)
-    analysis = analyse(folder, loaded)
-    everything = range(len(loaded.scenarios))
-    notes += missing.outlook(analysis, everything)
-    sound = analysis.rows.loc[
-        ~analysis.rows["faulty"] | missing.would_time_out_again(analysis), "scenario"
-    ]
-    stored = np.bincount(sound, minlength=len(everything))
-    to_compute = analysis.wanted * len(analysis.methods) - stored
-    per_replication, memory = pilot(loaded, np.flatnonzero(to_compute).tolist(), notes)
-    seconds = per_replication * to_compute / len(analysis.methods)
+    survey, share = Survey.of(folder), Share.of(loaded.outline)
+    analysis = survey.analysis(survey.outline_of(loaded))
+    notes += missing.outlook(analysis, share)
+    stands = missing.standing(analysis, share)
+    stored, to_compute = stands.sound + stands.timed_out, stands.to_compute
+    sample = pilot(loaded, np.flatnonzero(to_compute).tolist(), notes)
+    seconds = sample.seconds * to_compute / len(analysis.methods)
+    for rows in missing.stale_rows(analysis, share):
+        saved = rows["seconds"] * rows["can_be_scored"]
+        np.subtract.at(seconds, rows["cell"] // len(analysis.methods), saved)
+    seconds = seconds.clip(min=0)
+    width = max(sample.width, *map(len, analysis.current.metrics))
+    limits.check_size(loaded.outline.most_rows, width)
     if to_compute.any() and not isinstance(loaded.outline.replications, int):
         notes.append("This is up to the next checkpoint; a precision run may then go on.")
     table = analysis.levels.assign(stored=stored, to_compute=to_compute, seconds=seconds)
-    return Plan(table, notes, float(seconds.sum()), memory)
+    return Plan(
+        table,
+        notes,
+        float(seconds.sum()),
+        sample.memory,
+        footprint.memory(loaded.outline, width),
+        footprint.disk(loaded.outline, width, sample.estimate_bytes),
+    )

@@ -9,6 +9,7 @@ from simstudy.model import limits
 from simstudy.model.outline import History, Outline
 from simstudy.model.rows import Rows
 from simstudy.model.usage import Usage
+from simstudy.model.values import merged
 from simstudy.store import provenance
 from simstudy.store.folder import Folder
 from simstudy.store.writer import Writer
@@ -19,28 +20,38 @@ SCRIPT_SUFFIXES = (".py", ".r", ".jl", ".m", ".sh", ".do", ".sas", ".stan", ".c"
 
 
 class Recorder:
-    def __init__(self, study: Study, folder: Folder, number: int, *, is_local: bool) -> None:
-        self._study, self._folder = study, folder
-        self.record = provenance.new_record(number, study.folder, is_local=is_local)
-        self._writer = Writer(folder.parts, study.outline, number)
+    def __init__(self, study: Study, folder: Folder, earlier: list[str], shard: str | None) -> None:
+        """`earlier` has the ids of the folder's runs, in order."""
+        self._study, self._folder, self._earlier = study, folder, earlier
+        self.record = provenance.new_record(earlier, study.folder, shard)
+        self._writer = Writer(folder.parts, study.outline, self.record["id"])
         self._stamped: set[tuple[str, str]] = set()
         """Each file and fingerprint that a row of this run carries."""
         self._is_record_due = False
 
     def begin(self, origin: Path | None, outline: Outline) -> None:
-        self._folder.save_study(self._study.text, self._study.copies, self.record["run"] - 1)
-        self._folder.save_origin(origin)
-        self._folder.save_outline(outline)
-        self._folder.save_run(self.record)
+        folder, study = self._folder, self._study
+        folder.save_study(study.text, study.copies, self._earlier[-1] if self._earlier else "0")
+        folder.save_origin(origin)
+        folder.save_outline(outline)
+        folder.runs.save(self.record)
+        # Shards keep to their own parts, or all of them would compact the same ones.
+        if not self.record["shard"]:
+            folder.runs.publish()
+            self._writer.compactor.offer(folder.parts.paths())
 
     def add(self, rows: Rows, usage: Usage) -> None:
         study, record = self._study, self.record
-        used = study.program.used_by(study.scenarios[rows.kind.scenario], rows.kind.method)
-        if all(component.is_builtin for component in used):
+        if usage.machine and usage.machine not in record["workers"]:
+            record["workers"].append(usage.machine)
+            self._is_record_due = True
+        if not study.outline.has_user_code(rows.kind.scenario, rows.kind.method):
             self._writer.add(rows, {})
             return
-        files = usage.files_for(frozenset().union(*(component.modules for component in used)))
-        self._writer.add(rows, files)
+        used = study.program.used_by(study.scenarios[rows.kind.scenario], rows.kind.method)
+        files = usage.files_for(frozenset().union(*(each.modules for each in used)))
+        # A file that has changed between the fit and the scoring matches neither fingerprint.
+        self._writer.add(rows, merged(files, dict(rows.kind.fit_files)))
         written = usage.written.difference(record["written"])
         new = files.items() - self._stamped
         if new or written or not usage.packages.items() <= record["packages"].items():
@@ -70,14 +81,28 @@ class Recorder:
     def flush(self) -> None:
         # The record goes first, so that a kill leaves no row without its packages.
         if self._is_record_due:
-            self._folder.save_run(self.record)
+            self._folder.runs.save(self.record)
             self._is_record_due = False
         self._writer.flush()
 
-    def end(self, pace: Pace) -> None:
+    def end(self, pace: Pace, *, is_hurried: bool) -> None:
+        runs, compactor = self._folder.runs, self._writer.compactor
         try:
-            self._writer.flush()
+            self.flush()
+            if self.record["shard"]:
+                compactor.join_all()
         finally:
-            self._folder.save_run(
-                provenance.ended(self.record, pace.rows_done, pace.compute_seconds)
+            runs.save(provenance.ended(self.record, pace.rows_done, pace.compute_seconds))
+            runs.publish()
+            compactor.close(is_hurried=is_hurried)
+
+    def save_history(self, outline: Outline) -> None:
+        """A shard that began later may have brought an edited study, and that one stands."""
+        with suppress(InputError):
+            stored, ours = (
+                each.model_dump_json(exclude={"history"})
+                for each in (self._folder.outline(), outline)
             )
+            if stored != ours:
+                return
+        self._folder.save_outline(outline)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.current import ROW, current_rows
-from simstudy.api.opening import open_study
+from simstudy.analysis.frames import Analysis
+from simstudy.api.opening import Survey, open_study
 from simstudy.engine.replication import replicator
 from simstudy.engine.runner.process import HASH_SEED
 from simstudy.engine.runner.supervisor import Supervisor
@@ -94,12 +94,14 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     scenario, method, replication = _locate(study.outline, row_id)
     label = study.program.methods[method].label
     description = f"{label} at {study.outline.name_of(scenario)}, replication {replication}"
-    rows = current_rows(opened.rows(), study.outline.model_copy(update={"history": history})).rows
-    stored = rows[(rows[ROW] == [scenario, method, replication]).all(axis=1)].to_dict("records")
+    survey = Survey.of(opened)
+    history = opened.outline_with(survey.runs).history
+    analysis = survey.analysis(study.outline.model_copy(update={"history": history}))
+    status, stored = _stored_row(analysis, scenario * len(analysis.methods) + method, replication)
 
     outcome, equal = None, None
     notes: list[str] = []
-    if stored:
+    if status:
         with Supervisor(study.program) as supervisor:
             batch = Batch.of_one(scenario, (method,), replication)
             report = supervisor.run_whole(batch, {scenario: study.scenarios[scenario]})
@@ -115,8 +117,8 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
             if key == study.program.methods[method].key
         }
         compared = [key for key in values if _label(study, key) not in exempt]
-        then = {key: stored[0].get(VALUE + _label(study, key), np.nan) for key in compared}
-        equal = _is_same(outcome, stored[0]["status"], then)
+        then = {key: stored.get(_label(study, key), np.nan) for key in compared}
+        equal = _is_same(outcome, status, then)
         # Only a replication that came to its end is timed.
         if not report.timings and not force:
             notes = [report.output.strip(), "So it was not run in this process; `force` does that."]
@@ -145,6 +147,16 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
         equal,
         notes,
     )
+
+
+def _stored_row(analysis: Analysis, cell: int, replication: int) -> tuple[str, dict[str, float]]:
+    """Return the row's status, or empty text if there is none, and its values by label."""
+    names = ["note", *(VALUE + metric for metric in analysis.metrics)]
+    row = analysis.current.rows.at(cell, np.array([replication]), names)
+    if not len(row["note"]):
+        return "", {}
+    values = {metric: float(row[VALUE + metric][0]) for metric in analysis.metrics}
+    return analysis.current.notes["status"][row["note"][0]], values
 
 
 def _label(study: Study, key: str) -> str:

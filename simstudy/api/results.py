@@ -1,22 +1,26 @@
 """A result folder, opened. Nothing here imports a user's code."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from simstudy.analysis import remarks
+from simstudy.analysis import missing, remarks
 from simstudy.analysis.compare import Comparison, NoMatch, compare
-from simstudy.analysis.current import current_rows
 from simstudy.analysis.frames import Analysis, without_positions
+from simstudy.analysis.replications import replications
+from simstudy.analysis.share import Share
+from simstudy.api.opening import read_later
 from simstudy.errors import InputError
-from simstudy.model.outline import STUDY_FILE
-from simstudy.report import layout, outputs, page
+from simstudy.report import layout, page
+from simstudy.report.figures import contents
+from simstudy.report.outputs import Reporter
 from simstudy.report.tables import formats
 from simstudy.report.tables.table import Table, tables
+from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
 from simstudy.studyfile.nodes import from_python
 from simstudy.studyfile.schema import TableOptions
@@ -31,6 +35,8 @@ MAX_PRINTED_ROWS = 150
 def load(folder: str | Path) -> "Results":
     """Open stored results, as the study was last run. A run may still be going on.
 
+    The rows are read when something first needs them.
+
     Parameters
     ----------
     folder : str or Path
@@ -44,10 +50,14 @@ def load(folder: str | Path) -> "Results":
     return open_results(folder, warnings.warn)
 
 
-def open_results(path: str | Path, say: Callable[[str], None]) -> "Results":
+def open_results(path: str | Path, say: Say) -> "Results":
     folder = Folder(path, say)
-    outline = folder.outline()
-    return Results(folder, Analysis(outline, current_rows(folder.rows(), outline)))
+    return Results(folder, read_later(folder, say))
+
+
+def update_report(results: "Results", *, figures: bool, say: Say) -> None:
+    """Write what is lost or out of date. That can take far longer than finding nothing missing."""
+    results._reporter().update(figures=figures, say=say)
 
 
 class Results:
@@ -71,10 +81,17 @@ class Results:
     """
 
     def __init__(
-        self, folder: Folder, analysis: Analysis, asked: Sequence[int] | None = None
+        self, folder: Folder, read: Callable[[], Analysis], asked: Share | None = None
     ) -> None:
-        self._folder, self._analysis = folder, analysis
-        self._asked = list(range(len(analysis.wanted)) if asked is None else asked)
+        self._folder, self._read, self._asked = folder, read, asked
+
+    @cached_property
+    def _analysis(self) -> Analysis:
+        return self._read()
+
+    @cached_property
+    def _replications(self) -> pd.DataFrame:
+        return pd.concat(replications(self._analysis), ignore_index=True)
 
     @property
     def folder(self) -> Path:
@@ -86,9 +103,10 @@ class Results:
         """A DataFrame with a row for each scenario, method and replication.
 
         It has `id`, the factors, `method`, `replication`, each metric, `status`, `message`, the
-        fit's `seconds`, `run`, and what the method reports, such as `n_iter`.
+        fit's `seconds`, `run`, and what the method reports, such as `n_iter`. All of it is
+        brought into memory; for a huge study, query replications.parquet.
         """
-        return self._analysis.replications.copy()
+        return self._replications.copy()
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -102,14 +120,13 @@ class Results:
     @property
     def complete(self) -> bool:
         """Whether every replication that was asked for is there, and none failed."""
-        analysis = self._analysis
-        sound = analysis.rows["scenario"].isin(self._asked) & ~analysis.rows["faulty"]
-        return bool(sound.sum() == analysis.wanted[self._asked].sum() * len(analysis.methods))
+        stands = missing.standing(self._analysis, self._asked or Share.of(self._analysis.outline))
+        return bool(stands.sound.sum() == stands.asked.sum())
 
     @property
     def n_failed(self) -> int:
         """The number of rows whose fit or one of whose metrics failed."""
-        return int(self._analysis.rows["faulty"].sum())
+        return int(self._analysis.tally.query("faulty")["count"].sum())
 
     def table(
         self,
@@ -242,16 +259,9 @@ class Results:
         if not (metrics := layout.checked_metrics(self._analysis, metric)):
             raise InputError("there are no results yet")
         comparison = self._against_reference[0]
-        return plot(
-            self._analysis,
-            comparison,
-            metrics[0],
-            kind,
-            x=x,
-            hue=hue,
-            where=where,
-            baseline=baseline,
-        )
+        frame = contents.frame_for(self._analysis, comparison, metrics[0], kind, baseline)
+        frame = layout.restricted(self._analysis, frame, where)
+        return plot(self._analysis, comparison, frame, metrics[0], kind, x, hue)
 
     def compare(self, reference: str | Path | None = None) -> Comparison:
         """Hold the means against published ones.
@@ -300,29 +310,13 @@ class Results:
             It is called with a line of text for each figure that cannot be drawn. By default that
             is a warning.
         """
-        self._folder.save_outputs(self._outputs(figures, say))
+        self._folder.refuse_if_read_only()
+        self._reporter().write(figures=figures, redraw=figures, say=say)
 
-    def _outputs(self, figures: bool, say: Callable[[str], None]) -> Iterator[tuple[str, bytes]]:
-        analysis, folder, (comparison, verdict) = (
-            self._analysis,
-            self._folder,
-            self._against_reference,
+    def _reporter(self) -> Reporter:
+        return Reporter(
+            self._folder, self._analysis, *self._against_reference, lambda: self._default_tables
         )
-        yield from outputs.data_files(analysis, comparison, self._default_tables)
-        drawn = []
-        if figures:
-            # Matplotlib and seaborn take a second to load.
-            from simstudy.report.figures.files import figure_files
-
-            for figure in figure_files(analysis, comparison, folder.drawings, say):
-                drawn.append(figure)
-                yield from ((f"figures/{figure.stem}.{k}", v) for k, v in figure.files.items())
-        study = folder.study / STUDY_FILE
-        text = study.read_text(encoding="utf-8") if study.exists() else ""
-        html = page.page(
-            analysis, comparison, verdict, self._default_tables, drawn, text, folder.runs()
-        )
-        yield "report.html", html.encode()
 
     def _tables(self, metric: Names, where: Mapping[str, Any] | None, **given: Any) -> list[Table]:
         analysis = self._analysis
@@ -371,9 +365,7 @@ class Results:
 
     def __repr__(self) -> str:
         analysis = self._analysis
-        return (
-            f"<Results of {analysis.outline.name!r}: {len(analysis.rows):,} rows in {self.folder}>"
-        )
+        return f"<Results of {analysis.outline.name!r}: {analysis.n_rows:,} rows in {self.folder}>"
 
     def _repr_html_(self) -> str:
         return page.fragment(self._analysis, self.verdict, self._default_tables)

@@ -1,16 +1,19 @@
 """Running a study: filling its result folder, and then writing the report."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from simstudy import software
+from simstudy.analysis import missing
 from simstudy.analysis.frames import Analysis
+from simstudy.analysis.share import Share, read_shard
 from simstudy.api.checks.trust import Untrusted
 from simstudy.api.filling import Pass, Request
 from simstudy.api.opening import StudySource, folder_for, open_study
 from simstudy.api.ownership import origin_of, refuse_other_study
-from simstudy.api.results import Results, open_results
+from simstudy.api.results import Results, open_results, update_report
 from simstudy.engine.backends.choice import choose
 from simstudy.engine.interrupts import Interrupts
 from simstudy.errors import InputError, RunError
@@ -32,6 +35,7 @@ def run(
     replications: int | Mapping[str, Any] | None = None,
     seed: int | None = None,
     where: Mapping[str, Any] | None = None,
+    shard: str | tuple[int, int] | None = None,
     redo: bool = False,
     keep: bool = False,
     figures: bool = True,
@@ -66,6 +70,9 @@ def run(
         A seed in place of the study's.
     where : dict, optional
         A level or a list of levels for some factors. Only those scenarios are computed.
+    shard : str or tuple, optional
+        "3/8" or (3, 8) computes the third of eight shares. Shards may use one folder at once, and
+        the last to finish writes the report.
     redo, keep : bool, default False
         Whether to compute your code's stored rows again, or to use them as they are, if a few
         come out differently now for no known reason. With neither, that raises RunError.
@@ -105,36 +112,56 @@ def run(
     if redo and keep:
         raise InputError("give only one of redo and keep")
     loaded = open_study(study, replications=replications, seed=seed)
-    asked = select(loaded.outline, where or {})
+    asked = share = Share.of(loaded.outline, select(loaded.outline, where or {}))
+    if shard is not None:
+        shard = read_shard(shard)
+        share = asked.dealt(loaded.outline, loaded.costs, shard)
     backend = choose(workers, client, scheduler, cluster)
     folder = folder_for(loaded, out, say)
-    with folder.locked():
-        origin = origin_of(loaded, folder, is_default_folder=out is None)
-        refuse_other_study(loaded, origin, folder)
-        analysis = _fill(
-            Request(
-                loaded,
-                origin,
-                asked,
-                folder,
-                backend,
-                is_local=client is scheduler is cluster is None,
-                choice="redo" if redo else "keep" if keep else None,
-                interrupts=Interrupts(),
-                say=say,
-                quiet=quiet,
+    folder.refuse_if_foreign()
+    origin = origin_of(loaded, folder, is_default_folder=out is None)
+    refuse_other_study(loaded, origin, folder)
+    with folder.writing(is_alone=not shard):
+        with ThreadPoolExecutor(1) as importer:
+
+            def load_plotting() -> None:
+                """That takes a small study's workers' whole time, during which this one waits."""
+                if figures and not shard:
+                    importer.submit(import_module, "simstudy.report.figures.plots")
+
+            analysis = _fill(
+                Request(
+                    loaded,
+                    origin,
+                    share,
+                    shard and "{}/{}".format(*shard),
+                    folder,
+                    backend,
+                    is_local=client is scheduler is cluster is None,
+                    choice="redo" if redo else "keep" if keep else None,
+                    interrupts=Interrupts(),
+                    say=say,
+                    quiet=quiet,
+                    meanwhile=load_plotting,
+                )
             )
-        )
+        results = Results(folder, lambda: analysis, share)
+        if shard and not missing.is_filled(analysis, asked):
+            say(_after_shard(analysis))
+            return results
         if figures:
             from simstudy.api.drawings import draw_missing
 
             draw_missing(loaded, analysis, folder, say)
-        results = Results(folder, analysis, asked)
-        # Drawing a large grid takes far longer than finding that nothing is missing.
-        if not folder.outputs_are_current(options := [figures, software.VERSIONS]):
-            results.report(figures=figures, say=say)
-            folder.mark_outputs_current(options)
+        update_report(results, figures=figures, say=say)
     return results
+
+
+def _after_shard(analysis: Analysis) -> str:
+    line = "This shard has ended. The last one to end writes the report."
+    if isinstance(analysis.outline.replications, int):
+        return line
+    return f"{line} If the precision is not met by then, run the shards again for the next round."
 
 
 def _fill(request: Request) -> Analysis:
@@ -145,7 +172,7 @@ def _fill(request: Request) -> Analysis:
                 analysis = this.fill()
                 request.interrupts.check()
             except (KeyboardInterrupt, Untrusted):
-                if this.has_begun:
+                if this.has_begun and not request.shard:
                     open_results(request.folder.path, request.say).report(figures=False)
                 raise
             if not this.changed_files:

@@ -83,6 +83,12 @@ def run(
         list[str] | None,
         typer.Option(metavar="FACTOR=VALUE", help="Compute only these scenarios. May be repeated."),
     ] = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(
+            metavar="I/N", help="Compute share I of N. Shards may use one folder at once."
+        ),
+    ] = None,
     workers: Annotated[
         int | None,
         typer.Option(
@@ -111,6 +117,7 @@ def run(
         replications=replications,
         seed=seed,
         where=_levels(where or []),
+        shard=shard,
         workers=workers,
         scheduler=scheduler,
         cluster=cluster,
@@ -118,7 +125,10 @@ def run(
         keep=keep,
         figures=figures,
     )
-    _show(results)
+    if shard is None:
+        _show(results)
+    else:
+        say("\n".join(results.remarks))
     raise typer.Exit(0 if results.complete else FAILED)
 
 
@@ -139,6 +149,10 @@ def plan(
         say(f"Estimated time: {duration(made.seconds)} on one core, to share among the workers.")
         say("Starting them and drawing the figures come on top.")
         say(f"Estimated memory: {ceil(made.memory / 1e6):,} MB for the largest replication.")
+    say(
+        f"The results take about {ceil(made.disk / 1e6):,} MB on disk, and "
+        f"{ceil(made.driver_memory / 1e6):,} MB of memory to sum up."
+    )
 
 
 @app.command()
@@ -150,6 +164,17 @@ def report(folder: Dir) -> None:
     results = open_results(folder, say)
     results.report(say=say)
     _show(results)
+
+
+@app.command()
+@_exit_statuses()
+def merge(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Result folders.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one to add to.")],
+    figures: Annotated[bool, typer.Option(help="Draw the figures.")] = True,
+) -> None:
+    """Join result folders of one study, and write the report. They are left as they are."""
+    _show(simstudy.merge(folders, out, figures=figures))
 
 
 @app.command()

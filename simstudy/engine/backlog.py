@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from simstudy.model.batch import Cell, Span
-from simstudy.model.rows import TRIAL
 
 # The lines of waiting work. One is served only when those before it are empty.
 READY, DOUBTFUL, PUT_OFF = range(3)
@@ -24,8 +23,8 @@ def _split(span: Span, test: Callable[[Cell], bool]) -> Iterator[tuple[bool, Spa
 class Backlog:
     """Scenarios take turns, so that each is timed early and a partial run covers the grid."""
 
-    def __init__(self, is_doubtful: Callable[[Cell], bool]) -> None:
-        self._is_doubtful = is_doubtful
+    def __init__(self, is_doubtful: Callable[[Cell], bool], trial_end: int) -> None:
+        self._is_doubtful, self._trial_end = is_doubtful, trial_end
         self.lines: list[deque[Span]] = [deque(), deque(), deque()]
         self.proven: set[Cell] = set()
         """The cells with a fit that did not fail. The others get only their trial."""
@@ -43,13 +42,13 @@ class Backlog:
         for line in self.lines:
             line.clear()
         for span in spans:
-            is_trial = span.replications < TRIAL
+            end = int(np.searchsorted(span.replications, self._trial_end))
             if all((span.scenario, method) in self.proven for method in span.methods):
-                is_trial[:] = True
-            if is_trial.any():
-                self.add(replace(span, replications=span.replications[is_trial]))
-            if not is_trial.all():
-                rest = replace(span, replications=span.replications[~is_trial])
+                end = len(span.replications)
+            if end:
+                self.add(replace(span, replications=span.replications[:end]))
+            if end < len(span.replications):
+                rest = replace(span, replications=span.replications[end:])
                 self._held[span.scenario].append(rest)
         for scenario in self._held.keys() - {span.scenario for span in self.lines[READY]}:
             self.release(scenario)

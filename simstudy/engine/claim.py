@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,7 @@ class Claim:
                 line = mask[span.methods.index(rows.kind.method)]
                 is_new |= np.isin(rows.replications, span.replications[line])
                 line &= ~np.isin(span.replications, rows.replications)
-        return Rows(rows.kind, rows.numbers[is_new])
+        return Rows(rows.kind, rows.numbers[is_new], list(compress(rows.estimates, is_new)))
 
     def give_up(self, kept: Step | None = None) -> Iterator[Span]:
         """Yield the rows that were still to come, but for the replication of `kept`."""

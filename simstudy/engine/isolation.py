@@ -83,6 +83,8 @@ class Isolation:
         # A call that timed out on unseeded draws could not be taken back.
         self._seeds_lazily = lazy_globals is not None and program.timeout is None
         self._folder, self._filters = os.getcwd(), list(warnings.filters)  # noqa: PTH109
+        self.held: dict[str, None] = {}
+        """The warnings of a fit, while it is being scored."""
         self.setups: dict[str, Setup] = {}
         """The results of the study's setup, by the scenario's key."""
         self.has_moved = False
@@ -122,6 +124,7 @@ class Isolation:
             ) and not is_seeded:
                 use.is_quick = False
                 self.caught.clear()
+                self.held = {}
                 raise Unseeded
 
     def keep_setup(self, scenario: str, value: object) -> None:
@@ -140,7 +143,8 @@ class Isolation:
 
     def take_warnings(self) -> dict[str, None]:
         """Return the first few distinct warnings since the last call, as an ordered set."""
-        texts = dict.fromkeys(describe(warning.message)[:300] for warning in self.caught)
+        texts, self.held = self.held, {}
+        texts |= dict.fromkeys(describe(warning.message)[:300] for warning in self.caught)
         self.caught.clear()
         # A filter that shows a warning once must show it again.
         set_warning_filters(self._filters)

@@ -21,6 +21,7 @@ class Probes:
         self._losses: Counter[Batch] = Counter()
         self.rows: dict[Batch, list[Rows]] = {batch: [] for batch in batches}
         self.packages: dict[str, str] = {}
+        self.cpus: set[str] = set()
         self.pace = Pace([1.0])
         self.pace.left[0] = len(batches)
         self.pace.record(0, len(batches), seconds)
@@ -39,6 +40,8 @@ class Probes:
         if batch in self._out:
             self.rows[batch] += report.rows
             self.packages |= report.usage.packages
+            if machine := report.usage.machine:
+                self.cpus.add(machine["cpu"])
         if report.is_last or report.running_seconds > self._longest_step:
             self._out.discard(batch)
         return batch in self._out

@@ -12,8 +12,8 @@ from simstudy.engine.claim import Claim
 from simstudy.engine.pace import Pace, longest_batch
 from simstudy.engine.patience import Patience
 from simstudy.engine.runner.report import Report
-from simstudy.model.batch import SETTING_UP, Batch, Cell, Span, Step
-from simstudy.model.rows import FAILURES, Rows
+from simstudy.model.batch import SETTING_UP, Batch, Cell, Span, Step, kept_for
+from simstudy.model.rows import FAILURES, TRIAL, KeptEstimates, Rows
 from simstudy.model.usage import Usage
 
 MAX_BATCH_ROWS = 20_000
@@ -38,10 +38,15 @@ class Queue:
         *,
         puts_off: bool,
         has_rounds: bool,
+        trial_end: int = TRIAL,
     ) -> None:
-        """`puts_off` says whether stuck fits are put off; `has_rounds`, whether work may follow."""
+        """`puts_off` says whether stuck fits are put off; `has_rounds`, whether work may follow.
+
+        Replications from `trial_end` on wait for a success of their scenario and method.
+        """
         self.pace, self._patience = Pace(costs), Patience()
-        self._backlog = Backlog(self._patience.is_doubtful)
+        self._backlog = Backlog(self._patience.is_doubtful, trial_end)
+        self._kept: KeptEstimates = {}
         self._listener, self._puts_off, self._has_rounds = listener, puts_off, has_rounds
         self._deliver = deliver
         self._out: dict[Batch, Claim] = {}
@@ -49,11 +54,18 @@ class Queue:
         self._losses: Counter[tuple[int, int]] = Counter()
         self._awaited: set[Step] = set()
 
-    def refill(self, missing: Iterable[Span], longest: Mapping[Cell, float]) -> None:
+    def refill(
+        self,
+        missing: Iterable[Span],
+        longest: Mapping[Cell, float],
+        kept: KeptEstimates | None = None,
+    ) -> None:
         """Start a round. `longest` has the seconds of the longest success of each cell with one.
 
         Where work may follow, doubtful and put-off work waits for a round that has nothing else.
+        Rows with an estimate in `kept` are only scored.
         """
+        self._kept = kept or {}
         self._backlog.proven.update(longest)
         self._patience.record(longest)
         per_row = self.pace.seconds_per_row()
@@ -82,7 +94,7 @@ class Queue:
             spans = [self._backlog.take(rank, 1)]
         else:
             return None
-        batch = Batch(spans, time_limit)
+        batch = Batch(spans, time_limit, kept=kept_for(spans, self._kept))
         self._out[batch] = Claim(batch, rank)
         return batch
 

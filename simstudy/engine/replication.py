@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.engine import estimates
 from simstudy.engine.isolation import FAULTS, Isolation, Unseeded, Use, isolated
 from simstudy.engine.seeds import DATA, SETUP, Streams
 from simstudy.errors import describe
 from simstudy.experiment import Function, Sample
 from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING, SETTING_UP
-from simstudy.model.rows import FAILED, NOT_CONVERGED, Row
+from simstudy.model.rows import FAILED, NOT_CONVERGED, Kept, Row
 from simstudy.model.values import Component, Scenario, Value, has_user_code
 from simstudy.usercode.copying import faithful_copy
 from simstudy.usercode.program import Program
@@ -122,6 +123,8 @@ class Replicator:
             )
         accept = self.experiment.accept
         self._accept = accept and use(accept, "accept", program.generator)
+        self.kept: Mapping[tuple[int, int], Kept] = {}
+        """A method and replication with one of these is scored, and not fitted."""
         self._scenario, self._now = scenario, program.now
         isolation.take_warnings()  # What an import warns of belongs to no replication.
 
@@ -159,7 +162,7 @@ class Replicator:
                 if not is_one_step or trace.rows:
                     observer.begin((index,), replication, FITTING)
                 row = self._row(index, replication, trace)
-                if shared or isolation.caught:
+                if shared or isolation.caught or isolation.held:
                     row.warnings = "; ".join(shared | isolation.take_warnings())
             trace.rows.append(row)
             observer.finish(row)
@@ -190,25 +193,24 @@ class Replicator:
             method.use.function = wrap(FITTING, method.use.function)
 
     def _row(self, index: int, replication: int, trace: Trace) -> Row:
-        method, call, data = self._methods[index], self._isolation.call, trace.data
-        n_errors, loaded = len(trace.errors), self._observer.loading_seconds
+        method, isolation, n_errors = self._methods[index], self._isolation, len(trace.errors)
+        row, policy = Row(index, replication), isolation.program.keep_estimates
         try:
-            # A user's function gets its own copy, so that it cannot alter what the next one sees.
-            if type(data) is np.ndarray and not method.is_builtin and not data.dtype.hasobject:
-                data = data.copy("K")
-            elif not method.is_builtin:
-                data = faithful_copy(data)
-            rng = method.unused_rng or method.streams.generator(replication)
-            estimate = call(method.use, replication, data, rng)
-            seconds = method.use.seconds - (self._observer.loading_seconds - loaded)
-            row = Row(index, replication, seconds=max(seconds, 0.0))
-            if self._accept:
-                estimate = call(self._accept, replication, estimate, trace.data)
+            if self.kept and (kept := self.kept.get((index, replication))):
+                estimate, warned = estimates.restored(kept)
+                isolation.held = dict.fromkeys(warned)
+                row.seconds, row.fit, policy = kept.seconds, (kept.run, kept.files), False
+            else:
+                estimate = self._fit(method, row, trace.data)
+                if isolation.caught:
+                    isolation.held = isolation.take_warnings()
             trace.estimates[method.label] = estimate
             if method.metrics:
+                estimates.keep(row, estimate, tuple(isolation.held), policy)
                 self._score(row, estimate, trace)
             else:
                 _take_own_metrics(row, estimate, method.label, trace)
+                estimates.keep_as_values(row, estimate, tuple(isolation.held), policy)
         except Unseeded:
             del trace.errors[n_errors:]
             return self._row(index, replication, trace)
@@ -216,6 +218,18 @@ class Replicator:
             trace.errors.append(error)
             return Row(index, replication, FAILED, f"{method.label}: {describe(error)}")
         return row
+
+    def _fit(self, method: _Method, row: Row, data: Any) -> Any:
+        call, loaded, given = self._isolation.call, self._observer.loading_seconds, data
+        # A user's function gets its own copy, so that it cannot alter what the next one sees.
+        if type(data) is np.ndarray and not method.is_builtin and not data.dtype.hasobject:
+            given = data.copy("K")
+        elif not method.is_builtin:
+            given = faithful_copy(data)
+        rng = method.unused_rng or method.streams.generator(row.replication)
+        estimate = call(method.use, row.replication, given, rng)
+        row.seconds = max(method.use.seconds - (self._observer.loading_seconds - loaded), 0.0)
+        return call(self._accept, row.replication, estimate, data) if self._accept else estimate
 
     def _score(self, row: Row, estimate: Any, trace: Trace) -> None:
         if isinstance(diagnostics := getattr(estimate, "diagnostics", None), Mapping):

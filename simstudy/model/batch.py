@@ -1,11 +1,14 @@
 """Units of work: what analysis finds missing, and what the engine computes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from simstudy.model.rows import KeptEstimates
 
 Cell = tuple[int, int]
 """The positions in the study of a scenario and a method."""
@@ -38,8 +41,22 @@ class Span:
             pattern = mask[:, left[0]]
             alike = (mask[:, left] == pattern[:, None]).all(axis=0)
             methods = tuple(self.methods[index] for index in np.flatnonzero(pattern))
-            yield Span(self.scenario, methods, self.replications[left[alike]])
+            places = left[alike]
+            # A slice takes no memory of its own.
+            is_run = places[-1] - places[0] + 1 == len(places)
+            chosen = slice(places[0], places[-1] + 1) if is_run else places
+            yield Span(self.scenario, methods, self.replications[chosen])
             left = left[~alike]
+
+
+def kept_for(spans: Sequence[Span], kept: KeptEstimates) -> KeptEstimates:
+    """Return the part of `kept` that belongs to the rows of `spans`."""
+    found: KeptEstimates = {}
+    for span in spans:
+        if theirs := kept.get(span.scenario):
+            rows = product(span.methods, span.replications.tolist())
+            found.setdefault(span.scenario, {}).update((r, theirs[r]) for r in rows if r in theirs)
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +72,8 @@ class Batch:
     """Whether it must have a new runner."""
     is_hurried: bool = False
     """Whether the clocks of a probe's runner jump ahead."""
+    kept: KeptEstimates = field(default_factory=dict)
+    """The rows that have one of these are scored, and not fitted."""
 
     @classmethod
     def of_one(cls, scenario: int, methods: tuple[int, ...], replication: int) -> "Batch":

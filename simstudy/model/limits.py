@@ -9,10 +9,24 @@ NESTING = 24
 VALUES = 100_000
 SCENARIOS = 100_000
 METHODS = 1_000
-ROWS = 50_000_000
+ROWS = 1_000_000_000
+NUMBERS = 10_000_000_000
+# A cell is summarised in memory.
+REPLICATIONS = 50_000_000
+ESTIMATE_BYTES = 64 * 2**20
 GIVEN_BYTES = 100 * 2**20
 REFERENCE_BYTES = 20 * 2**20
 REPLICATION_BYTES = 16 * 2**30
+
+
+def check_size(rows: int, width: int) -> None:
+    """`width` is how many numbers a row has."""
+    if rows > ROWS:
+        raise InputError(f"this makes {rows:,} rows; the limit is {ROWS:,}")
+    if rows * width > NUMBERS:
+        raise InputError(
+            f"this makes {rows:,} rows of {width:,} numbers; the limit is {NUMBERS:,} numbers"
+        )
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

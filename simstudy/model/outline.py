@@ -95,9 +95,9 @@ class History(Record):
     """Those that the code has used, as they were at the end of the run."""
     renamed: dict[str, str] = {}
     """For a name and a fingerprint of format 1, the same code's fingerprint now."""
-    discarded: dict[int, str] = {}
-    """The runs whose rows of a user's code do not count, each with the reason."""
-    unrepeatable: list[tuple[int, str, str]] = []
+    discarded: dict[str, str] = {}
+    """The ids of the runs whose rows of a user's code do not count, each with the reason."""
+    unrepeatable: list[tuple[str, str, str]] = []
     """A run, a method's key and a value's name, for each value that differs every time."""
     homes: dict[str, str] = {}
     """Where each of the study's modules was, seen from the result folder."""
@@ -127,6 +127,14 @@ class Outline(Record):
     timeout: float | None = None
     """In seconds. Format 1 has none."""
     history: History = History()
+    fingerprints: int = 1
+    """The format in whose way its code is fingerprinted."""
+
+    @property
+    def most_rows(self) -> int:
+        goal = self.replications
+        most = goal if isinstance(goal, int) else goal.max
+        return len(self.scenarios) * len(self.methods) * most
 
     def recipe(self, scenario: int, method: int, files: Fingerprints) -> Recipe:
         return {

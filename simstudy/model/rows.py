@@ -1,5 +1,6 @@
 """Rows, as the engine hands them to the store."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,8 +13,22 @@ TRIAL = 20
 # Stored columns for `values` and `diagnostics` start with these.
 VALUE, DIAGNOSTIC = "value:", "diagnostic:"
 
-PackedRow = tuple[tuple[object, ...], tuple[float, ...]]
-"""A row as plain tuples, which are quick to send: the fields of its `Kind`, and its numbers."""
+PackedRow = tuple[tuple[object, ...], tuple[float, ...], bytes | None]
+"""A row as plain data, which is quick to send: its `Kind`'s fields, numbers and estimate."""
+
+
+class Kept(NamedTuple):
+    """A stored estimate, with what a row that is scored from it takes over from the fit."""
+
+    form: str
+    content: bytes
+    seconds: float
+    run: str
+    files: tuple[tuple[str, str], ...]
+
+
+KeptEstimates = dict[int, dict[tuple[int, int], Kept]]
+"""They go by scenario, and then by method and replication."""
 
 
 @dataclass(slots=True)
@@ -32,12 +47,18 @@ class Row:
     errors: dict[str, str] = field(default_factory=dict)
     """Why a metric has no value, by the same keys."""
     diagnostics: dict[str, float] = field(default_factory=dict)
+    form: str = ""
+    """How to read the estimate, if that is kept."""
+    estimate: bytes | None = None
+    """It is None also where `values` say all."""
+    fit: tuple[str, tuple[tuple[str, str], ...]] = ("", ())
+    """The run and the files of the fit, if the row is scored from a kept estimate."""
 
     def packed(self, scenario: int) -> PackedRow:
         texts = self.status, self.message, self.warnings
         names = tuple(self.values), tuple(self.errors.items()), tuple(self.diagnostics)
         numbers = self.replication, self.seconds, *self.values.values(), *self.diagnostics.values()
-        return (scenario, self.method, *texts, *names), numbers
+        return (scenario, self.method, *texts, *names, self.form, *self.fit), numbers, self.estimate
 
 
 class Kind(NamedTuple):
@@ -51,6 +72,9 @@ class Kind(NamedTuple):
     values: tuple[str, ...]
     errors: tuple[tuple[str, str], ...]
     diagnostics: tuple[str, ...]
+    form: str = ""
+    fit_run: str = ""
+    fit_files: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +84,8 @@ class Rows:
     kind: Kind
     numbers: NDArray[np.float64]
     """Across go the replication, the seconds, each value and each diagnostic."""
+    estimates: Sequence[bytes] = ()
+    """There is one for each row, or none at all."""
 
     def __len__(self) -> int:
         return len(self.numbers)

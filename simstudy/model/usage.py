@@ -7,6 +7,7 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypedDict
 
 from simstudy.model.syntax import behaviour
 from simstudy.model.values import digest
@@ -41,8 +42,18 @@ def file_fingerprint(path: Path) -> str | None:
         return None
 
 
+class Machine(TypedDict):
+    """What decides a result's bits, besides the study."""
+
+    versions: dict[str, str]
+    blas: list[str]
+    cpu: str
+    system: str
+
+
 @dataclass
 class Usage:
+    machine: Machine | None = None
     files: dict[str, str] = field(default_factory=dict)
     """The fingerprint of each file that was read or run, by its path from the study's folder."""
     readers: dict[str, set[str]] = field(default_factory=dict)

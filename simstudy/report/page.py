@@ -1,22 +1,22 @@
 """report.html: one file that needs nothing else."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from simstudy.analysis import remarks
 from simstudy.analysis.compare import Comparison
 from simstudy.analysis.frames import Analysis, without_positions
-from simstudy.model.rows import FAILURES, NOT_CONVERGED
+from simstudy.model.rows import NOT_CONVERGED
+from simstudy.report.figures.files import FigureFile
 from simstudy.report.tables.table import Table, number
 from simstudy.report.text import shown
 from simstudy.store.provenance import RunRecord
-
-if TYPE_CHECKING:
-    from simstudy.report.figures.files import FigureFile
 
 OPEN_ROWS = 60
 MAX_LISTED = 500
@@ -40,7 +40,7 @@ def _context(analysis: Analysis, verdict: str | None, tables: list[Table]) -> di
         "remarks": remarks.remarks(analysis),
         "verdict": verdict,
         "tables": tables,
-        "n_rows": len(analysis.rows),
+        "n_rows": analysis.n_rows,
         "open_rows": OPEN_ROWS,
     }
 
@@ -55,13 +55,12 @@ def page(
     comparison: Comparison | None,
     verdict: str | None,
     tables: list[Table],
-    figures: Sequence["FigureFile"],
+    figures: Sequence[FigureFile],
     study_text: str,
-    runs: list[RunRecord],
 ) -> str:
     digits = analysis.outline.tables.digits
     compares = len(analysis.methods) > 1 and analysis.metrics
-    used = set(analysis.rows["run"].unique())
+    used = {run for run, _ in analysis.runs_used}
     return _TEMPLATES.get_template("report.html").render(
         _context(analysis, verdict, tables),
         agrees=comparison and comparison.agrees,
@@ -74,7 +73,7 @@ def page(
         and _listing(without_positions(analysis.differences()), digits, analysis),
         comparison=comparison and _listing(comparison.table, digits, analysis),
         study_text=study_text,
-        runs=[run for run in runs if run["run"] in used],
+        runs=_runs([run for run in analysis.current.runs if run["id"] in used and run["started"]]),
     )
 
 
@@ -85,21 +84,48 @@ def _levels(column: pd.Series) -> str:
     return ", ".join(levels)
 
 
+def _runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:
+    """Group the runs by what they were computed with, since there may be a thousand shards."""
+    groups: dict[str, list[RunRecord]] = defaultdict(list)
+    for run in runs:
+        for machine in run.get("workers") or [run]:
+            versions = [f"{name} {version}" for name, version in machine["versions"].items()]
+            text = ", ".join([*versions, *machine["blas"], f"on {machine['cpu']}"])
+            if commit := run["study_commit"]:
+                text += f"; the study's commit was {commit}"
+            groups[text].append(run)
+    return groups
+
+
 def _method_overview(analysis: Analysis) -> pd.DataFrame:
-    rows = analysis.rows
-    counts = rows.assign(
-        unconverged=rows["status"] == NOT_CONVERGED, failed=rows["status"].isin(FAILURES)
-    )
-    overview = counts.groupby("method").agg(
-        **{
-            "fits": ("status", "size"),
-            "not converged": ("unconverged", "sum"),
-            "failed": ("failed", "sum"),
-            "median ms": ("seconds", lambda seconds: f"{1000 * seconds.median():,.2f}"),
-            "mean ms": ("seconds", lambda seconds: f"{1000 * seconds.mean():,.2f}"),
-        }
-    )
+    tally = analysis.tally
+    counts = {
+        "fits": tally["count"],
+        "not converged": tally["count"].where(tally["status"] == NOT_CONVERGED, 0),
+        "failed": tally["count"].where(tally["failed"], 0),
+    }
+    overview = pd.DataFrame(counts).groupby(tally["method"]).sum()
+    times = {method: _milliseconds(each) for method, each in _times(analysis).items()}
+    overview = overview.join(pd.DataFrame(times, ["median ms", "mean ms"]).T)
     return overview.rename(index=dict(enumerate(analysis.methods))).reset_index()
+
+
+def _times(analysis: Analysis) -> dict[int, pd.Series]:
+    """Count each method's fits by their time in microseconds, which needs little memory."""
+    counts: dict[int, pd.Series] = defaultdict(lambda: pd.Series(dtype=int))
+    for rows in analysis.stream("cell", "seconds"):
+        times = pd.Series(np.rint(rows["seconds"] * 1e6).astype(int))
+        for method, some in times.groupby(rows["cell"] % len(analysis.methods)):
+            counts[method] = counts[method].add(some.value_counts(), fill_value=0)
+    return counts
+
+
+def _milliseconds(counts: pd.Series) -> list[str]:
+    """Return the median and the mean."""
+    counts = counts.sort_index()
+    times, total = counts.index.to_numpy() / 1000, counts.sum()
+    middle = np.searchsorted(counts.cumsum(), [(total + 1) // 2, total // 2 + 1])
+    return [f"{times[middle].mean():,.2f}", f"{times @ counts / total:,.2f}"]
 
 
 def _listing(frame: pd.DataFrame, digits: int, analysis: Analysis | None = None) -> dict[str, Any]:

@@ -3,25 +3,27 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
 from filelock import FileLock, Timeout
 
 from simstudy.errors import InputError, unknown
 from simstudy.model.outline import STUDY_FILE, Outline
 from simstudy.model.usage import relative_path
-from simstudy.model.values import digest
-from simstudy.store.files import TEMPORARY_PREFIX, write_atomically
+from simstudy.store import files
+from simstudy.store.files import as_json, write_atomically, write_if_different
+from simstudy.store.outputs import Outputs
 from simstudy.store.parts import Parts
 from simstudy.store.provenance import RunRecord
+from simstudy.store.runs import Runs, with_findings
 
 FORMAT = 2
 MARKER = "simstudy.json"
 _LITTER = (".DS_Store", "lost+found")
+# A whole file of each kind has this near its end.
+_DRAWING_ENDS = {"png": b"IEND", "pdf": b"%%EOF"}
 
 
 class Folder:
@@ -30,28 +32,32 @@ class Folder:
         self.study = self.path / "study"
         self.logs = self.path / "logs"
         self.output_log = self.logs / "output.log"
-        self.drawings = self.path / "store" / "drawings"
-        self.parts = Parts(self.path / "store" / "parts", self._on_damage)
-        self._outline = self.path / "store" / "outline.json"
-        self._outputs = self.path / "store" / "outputs.json"
-        self._origin = self.path / "store" / "origin"
-        self._stamp = self.path / "store" / "reported"
-        self._provenance = self.path / "provenance.json"
+        self.store = self.path / "store"
+        self.runs = Runs(self.store / "runs", self.path / "provenance.json", self._on_damage)
+        self.parts = Parts(self.store / "parts", self._on_damage, self.runs.format_1_ids)
+        self._outline = self.store / "outline.json"
+        self._origin = self.store / "origin"
         self._say = say
-        self._is_locked = False
+        self._is_writing = False
+        self._damaged: set[Path] = set()
+
+    def outputs(self) -> Outputs:
+        return Outputs(self.path, self.store / "outputs.json")
 
     def is_ours(self) -> bool:
-        """Whether it holds our results. A folder that we may not use is refused."""
-        return self._format() is not None
+        """Whether it holds our results. A newer format is refused."""
+        return self._format() is not None or self.has_study
+
+    @property
+    def has_study(self) -> bool:
+        return self._outline.is_file() and self.study.is_dir()
 
     def _format(self) -> int | None:
-        marker = self.path / MARKER
-        if not marker.exists():
-            return None
+        """Return the marker's number, or None if it is lost or damaged."""
         try:
-            found = int(json.loads(marker.read_bytes())["format"])
+            found = int(json.loads((self.path / MARKER).read_bytes())["format"])
         except (OSError, ValueError, TypeError, KeyError):
-            raise InputError(f"{marker} is damaged, or is not simstudy's") from None
+            return None
         if found > FORMAT:
             raise InputError(
                 f"{self.path} has format {found}, and this simstudy reads up to format {FORMAT}; "
@@ -60,72 +66,120 @@ class Folder:
         return found
 
     def refuse_if_foreign(self) -> None:
-        if self.is_ours() or not self.path.exists():
+        if not self.path.exists():
             return
+        # It is listed first, since another shard may be making it just now.
         names = [entry.name for entry in self.path.iterdir()] if self.path.is_dir() else ["file"]
-        if any(name not in _LITTER and not name.startswith(TEMPORARY_PREFIX) for name in names):
+        names = [n for n in names if n not in _LITTER and not n.startswith(files.TEMPORARY_PREFIX)]
+        if names and not self.is_ours():
             raise InputError(
                 f"{self.path} is in use, and is not a simstudy result folder; "
                 "choose another with --out"
             )
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Take the folder for a run. The system frees the lock when the process ends, however."""
+    def writing(self, *, is_alone: bool) -> Iterator[None]:
+        """Make, migrate or repair the folder. `is_alone` keeps out others who also ask for that."""
+        with ExitStack() as stack:
+            try:
+                self.refuse_if_foreign()
+                self.path.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"cannot use the folder {self.path}: {error.strerror}") from None
+            self.refuse_if_read_only()
+            if not self.is_ours():
+                self._mark()
+            if is_alone:
+                self._lock(stack)
+            self._is_writing = True
+            stack.callback(setattr, self, "_is_writing", False)
+            # From here on release 0.1.0 refuses it, so it never sees half a migration.
+            self._mark()
+            files.remove_temporaries(self.path)
+            self.runs.restore()
+            self._convert_format_1()
+            yield
+
+    def refuse_if_read_only(self) -> None:
+        if not os.access(self.path, os.W_OK):
+            raise InputError(
+                f"{self.path} is read-only. Work on a copy; `simstudy.load` reads it as it is"
+            )
+
+    def _mark(self) -> None:
+        write_if_different(self.path / MARKER, as_json({"format": FORMAT}))
+
+    def _lock(self, stack: ExitStack) -> None:
+        """The lock only saves repeated work, so a file system that has none does without."""
+        # A marker file in its place would outlive a kill.
+        lock = FileLock(self.store / "lock", timeout=0, fallback_to_soft=False)
         try:
-            self.refuse_if_foreign()
-            self.path.mkdir(parents=True, exist_ok=True)
-            # Format 2 only adds to format 1, so a new marker is all the migration there is.
-            if self._format() != FORMAT:
-                self._write_json(self.path / MARKER, {"format": FORMAT})
-            self._outline.parent.mkdir(exist_ok=True)
-            lock = FileLock(self._outline.with_name("lock"), timeout=0).acquire()
+            stack.enter_context(lock)
         except Timeout:
             raise InputError(f"another run is using {self.path}; wait for it, or stop it") from None
-        except OSError as error:
-            raise InputError(f"cannot use the folder {self.path}: {error.strerror}") from None
-        with lock:
-            for leftover in self.path.glob(f"store/parts/{TEMPORARY_PREFIX}*"):
-                leftover.unlink()
-            self._is_locked = True
-            try:
-                yield
-            finally:
-                self._is_locked = False
+        except (OSError, NotImplementedError):
+            pass
 
-    def _on_damage(self, part: Path) -> None:
-        if not self._is_locked:
-            self._say(f"{part} is damaged and left out; `run` computes any missing rows again.")
+    def _convert_format_1(self) -> None:
+        """Readers take both formats and drop repeated rows, so this may stop anywhere."""
+        for part in self.parts.scan(lambda part: [part] if part.is_format_1 else []):
+            with suppress(OSError):  # Another shard has converted and removed it.
+                self.parts.add_converted(part)
+                files.sync_folder(self.parts.folder)
+                part.path.unlink()
+        (self.store / "reported").unlink(missing_ok=True)
+
+    def _on_damage(self, path: Path) -> None:
+        if not self._is_writing:
+            if path not in self._damaged:
+                self._say(f"{path} is damaged and left out; `run` makes up for what is missing.")
+            self._damaged.add(path)
             return
-        aside = self.path / "store" / "damaged" / part.name
-        aside.parent.mkdir(exist_ok=True)
-        part.replace(aside)
-        self._say(f"{part.name} is damaged; set aside in {aside.parent}. Missing rows are redone.")
+        aside = self.store / "damaged" / path.name
+        aside.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            path.replace(aside)
+        self._say(f"{path.name} is damaged; set aside in {aside.parent}. What is lost is redone.")
 
-    def rows(self) -> pd.DataFrame:
-        return self.parts.read().to_pandas(use_threads=False)
-
-    def save_study(self, text: str, copies: Mapping[str, bytes], last_run: int) -> None:
+    def save_study(self, text: str, copies: Mapping[str, bytes], last_run: str) -> None:
         """Keep the study file's `text` beside `copies` of all that it names.
 
-        What they replace made the rows up to `last_run`, so it is kept under that number.
+        What they replace made the rows up to `last_run`, so it is kept under that id.
         """
         for name, content in {**copies, STUDY_FILE: text.encode()}.items():
             path = self.study / name
-            before = path.read_bytes() if path.is_file() else None
-            if before != content:
-                if before is not None:
-                    write_atomically(self.path / "store/earlier" / f"run-{last_run}" / name, before)
-                write_atomically(path, content)
+            if path.is_file() and (before := path.read_bytes()) != content:
+                write_atomically(self.store / "earlier" / last_run / name, before)
+            write_if_different(path, content)
+
+    def study_copies(self) -> dict[str, bytes]:
+        """Return the study file and all that it names, by relative path."""
+        paths = sorted(path for path in self.study.rglob("[!.]*") if path.is_file())
+        return {path.relative_to(self.study).as_posix(): path.read_bytes() for path in paths}
 
     def save_script(self, name: str, content: bytes) -> None:
         """Keep a script or module that the study's code found by itself."""
-        path = self.path / "store/scripts" / f"{hashlib.sha256(content).hexdigest()[:12]}-{name}"
-        if not path.exists():
-            write_atomically(path, content)
+        checksum = hashlib.sha256(content).hexdigest()[:12]
+        write_if_different(self.store / "scripts" / f"{checksum}-{name}", content)
+
+    def drawing(self, key: str) -> dict[str, bytes]:
+        """Return a kept drawing's files by suffix, or nothing unless all are whole."""
+        found = {}
+        for suffix, end in _DRAWING_ENDS.items():
+            with suppress(OSError):
+                if end in (content := self._drawing_path(key, suffix).read_bytes())[-8:]:
+                    found[suffix] = content
+        return found if len(found) == len(_DRAWING_ENDS) else {}
+
+    def save_drawing(self, key: str, contents: Mapping[str, bytes]) -> None:
+        for suffix, content in contents.items():
+            write_atomically(self._drawing_path(key, suffix), content)
+
+    def _drawing_path(self, key: str, suffix: str) -> Path:
+        return self.store / "drawings" / f"{key}.{suffix}"
 
     def save_outline(self, outline: Outline) -> None:
-        write_atomically(self._outline, outline.model_dump_json().encode())
+        write_if_different(self._outline, outline.model_dump_json().encode())
 
     def seen_from_here(self, path: Path) -> str:
         """Return a relative path, which still holds when the whole project is moved."""
@@ -139,7 +193,12 @@ class Folder:
         return None
 
     def save_origin(self, origin: Path | None) -> None:
-        write_atomically(self._origin, os.fsencode(self.seen_from_here(origin)) if origin else b"")
+        content = os.fsencode(self.seen_from_here(origin)) if origin else b""
+        write_if_different(self._origin, content)
+
+    def outline_with(self, runs: Sequence[RunRecord]) -> Outline:
+        outline = self.outline()
+        return outline.model_copy(update={"history": with_findings(outline.history, runs)})
 
     def outline(self) -> Outline:
         if not self.is_ours():
@@ -153,55 +212,3 @@ class Folder:
             raise InputError(
                 f"{self._outline} is missing or damaged; run the study again to restore it"
             ) from None
-
-    def runs(self) -> list[RunRecord]:
-        return self._read_list(self._provenance)
-
-    def save_run(self, record: RunRecord) -> None:
-        earlier = [run for run in self.runs() if run["run"] != record["run"]]
-        self._write_json(self._provenance, [*earlier, record])
-
-    def save_outputs(self, outputs: Iterable[tuple[str, bytes]]) -> None:
-        """Write files by relative path, and remove those of ours that are now out of date."""
-        earlier, written = set(self._read_list(self._outputs)), set()
-        self._stamp.unlink(missing_ok=True)
-        try:
-            for name, content in outputs:
-                written.add(name)
-                write_atomically(self.path / name, content)
-        except KeyboardInterrupt:
-            self._write_json(self._outputs, sorted(earlier | written))
-            raise
-        for pattern in ("report.html", "tables/*", "figures/*"):
-            for path in self.path.glob(pattern):
-                if path.relative_to(self.path).as_posix() in earlier - written:
-                    path.unlink(missing_ok=True)
-        self._write_json(self._outputs, sorted(written))
-
-    def _state(self, options: Any) -> bytes:
-        """Changes with anything that the outputs are made from, and when one of them is lost."""
-        inputs = [self._outline, *sorted(self.study.rglob("*.*"))]
-        texts = [hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs if path.is_file()]
-        names = sorted(
-            path.name for path in [*self.path.glob("store/parts/*"), *self.drawings.glob("*")]
-        )
-        present = [(self.path / name).exists() for name in self._read_list(self._outputs)]
-        return digest([texts, names, present, options]).encode()
-
-    def outputs_are_current(self, options: Any) -> bool:
-        return self._stamp.exists() and self._stamp.read_bytes() == self._state(options)
-
-    def mark_outputs_current(self, options: Any) -> None:
-        write_atomically(self._stamp, self._state(options))
-
-    def _read_list(self, path: Path) -> list[Any]:
-        try:
-            return list(json.loads(path.read_bytes()))
-        except FileNotFoundError:
-            return []
-        except (ValueError, TypeError):
-            self._on_damage(path)
-            return []
-
-    def _write_json(self, path: Path, value: Any) -> None:
-        write_atomically(path, f"{json.dumps(value, indent=1)}\n".encode())

@@ -1,34 +1,35 @@
 """The record of a run. It names no host, and gives paths from the study's folder."""
 
-import platform
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import NotRequired
+from uuid import uuid4
 
-from llvmlite.binding import get_host_cpu_name
-from threadpoolctl import threadpool_info
-
-from simstudy.software import VERSIONS
+from simstudy import software
+from simstudy.model.usage import Machine
 
 
-class RunRecord(TypedDict):
+class RunRecord(Machine):
+    """The machine is the one on which the command was typed."""
+
+    id: str
+    """Its generation, which is above that of every run it knew of, and a random part."""
     run: int
+    """Its place among the folder's runs, which a merge may change."""
     command: str
     started: str
     ended: str | None
-    versions: dict[str, str]
-    blas: list[str]
-    cpu: str
-    system: str
     study_commit: str | None
     rows_computed: NotRequired[int]
     compute_seconds: NotRequired[float]
-    is_local: NotRequired[bool]
-    """Whether the rows were computed on the machine that `cpu` describes."""
+    # Format 1 lacks the rest.
+    shard: NotRequired[str | None]
+    workers: NotRequired[list[Machine]]
+    """Each kind of machine that computed some of its rows."""
     packages: NotRequired[dict[str, str]]
     """The versions of those that the study's own code loaded."""
     files: NotRequired[dict[str, str]]
@@ -38,27 +39,34 @@ class RunRecord(TypedDict):
     # These add to the folder's `History`.
     renamed: NotRequired[dict[str, str]]
     discarded: NotRequired[dict[str, str]]
-    unrepeatable: NotRequired[list[tuple[int, str, str]]]
+    unrepeatable: NotRequired[list[tuple[str, str, str]]]
+
+
+def generation_of(run: str) -> int:
+    return int(run.partition("-")[0])
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def new_record(number: int, study_folder: Path, *, is_local: bool) -> RunRecord:
-    others = {name: version(name) for name in ("pandas", "pyarrow", "distributed")}
-    blas = [library for library in threadpool_info() if library["user_api"] == "blas"]
+def new_record(earlier: Iterable[str], study_folder: Path, shard: str | None) -> RunRecord:
+    """`earlier` has the ids of the folder's runs."""
+    generation = max(map(generation_of, earlier), default=0) + 1
+    machine = software.machine()
     return {
-        "run": number,
+        "run": generation,
+        "id": f"{generation}-{uuid4().hex[:12]}",
         "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
+        "shard": shard,
         "started": now(),
         "ended": None,
-        "versions": VERSIONS | others | {"python": platform.python_version()},
-        "blas": sorted(f"{b['internal_api']} {b['version']} {b.get('architecture')}" for b in blas),
-        "cpu": f"{platform.machine()} {get_host_cpu_name()}",
-        "system": platform.system(),
+        "versions": machine["versions"],
+        "blas": machine["blas"],
+        "cpu": machine["cpu"],
+        "system": machine["system"],
         "study_commit": _commit(study_folder),
-        "is_local": is_local,
+        "workers": [],
         "packages": {},
         "files": {},
         "written": [],
@@ -66,6 +74,21 @@ def new_record(number: int, study_folder: Path, *, is_local: bool) -> RunRecord:
         "discarded": {},
         "unrepeatable": [],
     }
+
+
+def blank_record(run: str) -> RunRecord:
+    return RunRecord(
+        id=run,
+        run=generation_of(run),
+        command="",
+        started="",
+        ended=None,
+        study_commit=None,
+        versions={},
+        blas=[],
+        cpu="",
+        system="",
+    )
 
 
 def ended(record: RunRecord, rows: int, seconds: float) -> RunRecord:

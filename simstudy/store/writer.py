@@ -11,20 +11,22 @@ import pyarrow as pa
 from simstudy.model.outline import Fingerprints, Outline
 from simstudy.model.rows import Rows
 from simstudy.numeric import Array
-from simstudy.store.parts import SCHEMA, Parts
+from simstudy.store.compaction import Compactor
+from simstudy.store.parts import Parts
+from simstudy.store.schema import SCHEMA, text_column
 
 FLUSH_SECONDS = 2.0
 
 
 @lru_cache(maxsize=256)
 def _metrics_text(keys: tuple[str, ...], errors: tuple[tuple[str, str], ...]) -> str:
-    """Write each metric of a row, in order, with its error or empty text."""
     return json.dumps(dict.fromkeys(keys, "") | dict(errors))
 
 
 class Writer:
-    def __init__(self, parts: Parts, outline: Outline, run: int) -> None:
+    def __init__(self, parts: Parts, outline: Outline, run: str) -> None:
         self._parts, self._outline, self._run = parts, outline, run
+        self.compactor = Compactor(parts)
         self._waiting: list[tuple[Rows, Fingerprints]] = []
         self._flushed_at = monotonic()
 
@@ -38,12 +40,14 @@ class Writer:
 
     def flush(self) -> None:
         if self._waiting:
-            self._parts.add(self._table(self._waiting))
+            numbers = _numbers([rows for rows, _ in self._waiting])
+            table = pa.table(self._fixed_columns() | numbers)
+            self.compactor.offer([self._parts.write([table], numbers)])
             self._waiting.clear()
             self._flushed_at = monotonic()
 
-    def _table(self, waiting: list[tuple[Rows, Fingerprints]]) -> pa.Table:
-        groups = [rows for rows, _ in waiting]
+    def _fixed_columns(self) -> dict[str, pa.Array]:
+        groups = [rows for rows, _ in self._waiting]
         outline, kinds = self._outline, [rows.kind for rows in groups]
         group_of = np.repeat(np.arange(len(groups)), list(map(len, groups)))
         texts = {
@@ -52,22 +56,34 @@ class Writer:
                 json.dumps(
                     outline.recipe(rows.kind.scenario, rows.kind.method, files), sort_keys=True
                 )
-                for rows, files in waiting
+                for rows, files in self._waiting
             ],
+            "run": [self._run] * len(kinds),
+            "fit_run": [kind.fit_run for kind in kinds],
             "status": [kind.status for kind in kinds],
             "message": [kind.message for kind in kinds],
             "warnings": [kind.warnings for kind in kinds],
             "metrics": [_metrics_text(kind.values, kind.errors) for kind in kinds],
+            "form": [kind.form for kind in kinds],
         }
-        columns = {k: pa.array(v).dictionary_encode().take(group_of) for k, v in texts.items()}
-        columns["replication"] = np.concatenate([rows.replications for rows in groups])
-        columns["run"] = np.full(len(group_of), self._run)
-        columns["seconds"] = np.concatenate([rows.seconds for rows in groups])
-        numbers: dict[str, Array] = defaultdict(lambda: np.full(len(group_of), np.nan))
-        start = 0
-        for rows in groups:
-            for name, values in rows.columns().items():
-                numbers[name][start : start + len(rows)] = values
-            start += len(rows)
-        fields = [pa.field(name, pa.float64()) for name in sorted(numbers)]
-        return pa.table(columns | numbers, schema=pa.schema([*SCHEMA, *fields]))
+        binary = SCHEMA.field("estimate").type
+        estimates = [
+            pa.array(rows.estimates, binary) if rows.estimates else pa.nulls(len(rows), binary)
+            for rows in groups
+        ]
+        return {name: text_column(column, group_of) for name, column in texts.items()} | {
+            "replication": np.concatenate([rows.replications for rows in groups], dtype=np.int32),
+            "seconds": np.concatenate([rows.seconds for rows in groups]),
+            "estimate": pa.concat_arrays(estimates),
+        }
+
+
+def _numbers(groups: list[Rows]) -> dict[str, Array]:
+    count = sum(map(len, groups))
+    numbers: dict[str, Array] = defaultdict(lambda: np.full(count, np.nan))
+    start = 0
+    for rows in groups:
+        for name, values in rows.columns().items():
+            numbers[name][start : start + len(rows)] = values
+        start += len(rows)
+    return numbers

@@ -147,6 +147,6 @@ def check_settings(
         for name in wanted.mcse:
             if name not in (known := [metric.label for metric in program.metrics]):
                 raise nodes["replications"].error(unknown("metric", name, known))
-    rows = scenarios * len(program.methods) * (wanted if isinstance(wanted, int) else wanted.min)
-    if rows > limits.ROWS:
-        raise nodes["replications"].error(f"this makes {rows:,} rows; the limit is {limits.ROWS:,}")
+    rows = scenarios * len(program.methods) * (wanted if isinstance(wanted, int) else wanted.max)
+    with nodes["replications"].blamed():
+        limits.check_size(rows, len(program.metrics))

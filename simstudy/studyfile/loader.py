@@ -82,6 +82,7 @@ def _load(
         _components(stated.get("metrics"), experiment.metrics, "metric", resolver),
         finder.code,
         settings.timeout,
+        settings.keep_estimates,
         str(Path.cwd()),
         str(finder.folder.resolve()),
     )

@@ -44,7 +44,7 @@ Duration = Annotated[
     BeforeValidator(_seconds, json_schema_input_type=float | str),
 ]
 _Number = BeforeValidator(_not_a_truth_value)
-Replications = Annotated[int, Field(ge=1, le=limits.ROWS), _Number]
+Replications = Annotated[int, Field(ge=1, le=limits.REPLICATIONS), _Number]
 Target = Annotated[float, Field(gt=0), _Number]
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
 Block = dict[str, Any]
@@ -116,6 +116,8 @@ class StudyFile(Strict):
     """A CSV file of published values, relative to this file."""
     timeout: Duration | None = None
     """The longest time for drawing the data, for a fit, and for scoring it: 30s, 5min or 2h."""
+    keep_estimates: Literal["auto"] | bool = "auto"
+    """A new metric scores kept estimates, with no fit. `auto` keeps small and slow ones."""
     tables: TableOptions = TableOptions()
     draw: Block = {}
     """Levels of the scenarios whose first replication may be drawn. Default: any."""

@@ -90,6 +90,7 @@ class Study:
             layout=list(experiment.layout),
             titles=dict(experiment.titles),
             timeout=program.timeout,
+            fingerprints=2,
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from simstudy.experiment import BoundFunction, Experiment, Function, accepted
 from simstudy.model.values import (
@@ -35,6 +35,7 @@ class Program:
     code: UserCode
     timeout: float | None
     """The most seconds for drawing the data, for a fit, and for scoring it."""
+    keep_estimates: Literal["auto"] | bool
     working_folder: str
     """A runner starts there, if its machine has that folder."""
     study_folder: str

@@ -1,16 +1,20 @@
 """When the checks are made, and what follows from them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
+from simstudy.analysis.current import CELL
 from simstudy.analysis.frames import Analysis
 from simstudy.api.checks.probing import Prober
-from simstudy.api.checks.reuse import Mismatch, changed_packages, check_reuse, reusable_rows
+from simstudy.api.checks.reuse import Mismatch, changed_packages, check_reuse
+from simstudy.api.checks.sampling import reusable_rows, sample_of
 from simstudy.api.checks.trust import REPLICATIONS, Untrusted, check_trust
 from simstudy.engine import patience
 from simstudy.errors import RunError
+from simstudy.model import limits
 from simstudy.model.batch import Span
 from simstudy.report.terminal import Say
 from simstudy.store.provenance import RunRecord
@@ -19,46 +23,46 @@ from simstudy.studyfile.study import Study
 Choice = Literal["redo", "keep"] | None
 """The user's answer when stored rows differ for no known reason."""
 SHOWN = 4
+# Among this many rows of each cell, some replications should have all their methods.
+LOOKED_AT = 100
 SKIPPED = "The stored rows were not computed again as a check, since that would be costly."
 
 
 class Gate:
     """It writes what it finds into this run's record."""
 
-    def __init__(
-        self, study: Study, earlier: Sequence[RunRecord], record: RunRecord, say: Say
-    ) -> None:
-        self._study, self._earlier, self._record, self._say = study, earlier, record, say
+    def __init__(self, study: Study, record: RunRecord, say: Say) -> None:
+        self._study, self._record, self._say = study, record, say
         self._unchecked: set[int] = set()
         """The scenarios whose code is to be checked once it has rows."""
+
+    def skip_reuse(self, analysis: Analysis) -> None:
+        if any(map(len, reusable_rows(analysis))):
+            self._say(SKIPPED)
 
     def before_reusing(
         self, analysis: Analysis, prober: Prober, choice: Choice, *, is_adding: bool
     ) -> None:
-        runs = sorted(map(int, reusable_rows(analysis)["run"].unique()))
+        sample, runs = sample_of(analysis)
         if not runs:
             return
-        if not is_adding and not self._record["is_local"]:
-            self._say(SKIPPED)
-            return
-        verdict = check_reuse(analysis, prober, self._earlier, self._record, is_adding=is_adding)
+        verdict = check_reuse(analysis, sample, prober, self._record, is_adding=is_adding)
         self._record["unrepeatable"] += verdict.unrepeatable
         if not verdict.n_checked:
             self._say(SKIPPED)
         if not verdict.mismatches:
             return
         now = self._record["versions"] | prober.packages
-        causes = {run["run"]: changed_packages(run, now) for run in self._earlier}
+        causes = {run["id"]: changed_packages(run, now) for run in analysis.current.runs}
+        unexplained = [m for m in verdict.mismatches if not any(map(causes.get, m.runs))]
         if choice == "keep":
             self._say(f"Keeping stored rows that differ now, such as {verdict.mismatches[0].text}.")
         elif choice == "redo":
-            self._record["discarded"] |= dict.fromkeys(
-                map(str, runs), "they no longer came out the same"
-            )
-        elif all(causes.get(mismatch.run) for mismatch in verdict.mismatches):
-            self._record["discarded"] |= {str(run): causes[run] for run in runs if causes.get(run)}
+            self._record["discarded"] |= dict.fromkeys(runs, "they no longer came out the same")
+        elif unexplained:
+            raise RunError(_unexplained(unexplained))
         else:
-            raise RunError(_unexplained([m for m in verdict.mismatches if not causes.get(m.run)]))
+            self._record["discarded"] |= {run: causes[run] for run in runs if causes[run]}
 
     def before_storing(self, missing: Iterable[Span], prober: Prober) -> None:
         outline = self._study.outline
@@ -73,11 +77,20 @@ class Gate:
         # A slow or stuck fit would keep all the workers waiting.
         if candidates and not self._passes(candidates, prober, patience.STUCK_SECONDS / 4):
             self._unchecked = scenarios
+        # Only now is it known how many numbers the methods return.
+        limits.check_size(outline.most_rows, prober.width)
 
     def after_storing(self, analysis: Analysis, prober: Prober) -> None:
         """Make the check that had to wait, on replications that are now known to end."""
-        rows, candidates = reusable_rows(analysis), {}
-        rows = rows[rows["scenario"].isin(self._unchecked)]
+        if not self._unchecked:
+            return
+        pieces = [
+            rows[rows["scenario"].isin(self._unchecked)].groupby(CELL).head(LOOKED_AT)
+            for rows in reusable_rows(analysis)
+        ]
+        if not pieces:
+            return
+        rows, candidates = pd.concat(pieces), {}
         for scenario, group in rows.groupby("scenario"):
             methods, counts = group["method"].unique(), group.groupby("replication").size()
             whole = counts.index[counts == len(methods)].to_numpy(dtype=int)[:REPLICATIONS]
@@ -90,7 +103,7 @@ class Gate:
             if not self._passes(candidates, prober, longest):
                 self._say("The code could not be checked for state between replications.")
         except Untrusted:
-            self._record["discarded"][str(self._record["run"])] = "their code was refused"
+            self._record["discarded"][self._record["id"]] = "their code was refused"
             raise
 
     def _users(self, scenario: int) -> tuple[int, ...]:
@@ -99,7 +112,7 @@ class Gate:
 
     def _passes(self, candidates: dict[int, Span], prober: Prober, longest_step: float) -> bool:
         found = check_trust(self._study, prober, candidates, longest_step)
-        run, methods = self._record["run"], self._study.program.methods
+        run, methods = self._record["id"], self._study.program.methods
         self._record["unrepeatable"] += [
             (run, methods[m].key, name) for m, name in sorted(found or ())
         ]

@@ -48,6 +48,9 @@ class Prober:
         self._drain = drain
         self.packages: dict[str, str] = {}
         """The versions of those that the code has loaded."""
+        self.cpus: set[str] = set()
+        self.width = 0
+        """The most numbers that a row has had."""
 
     def compute(
         self,
@@ -63,11 +66,13 @@ class Prober:
         )
         self._drain(probes)
         self.packages |= probes.packages
+        self.cpus |= probes.cpus
         outcomes = {}
         for rows in (rows for group in probes.rows.values() for rows in group):
             kind, columns = rows.kind, rows.columns()
             if evidence.IS_WITNESSED not in kind.diagnostics:
                 continue
+            self.width = max(self.width, len(kind.values))
             for at, replication in enumerate(rows.replications.tolist()):
                 values = {
                     self._labels.get(k, k): float(columns[VALUE + k][at]) for k in kind.values

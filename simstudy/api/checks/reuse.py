@@ -2,32 +2,35 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.analysis.current import CELL, ROW
 from simstudy.analysis.frames import METHOD, SCENARIO, Analysis
-from simstudy.api.checks.probing import HAS_FAILED, Outcome, Outcomes, Prober, is_same
-from simstudy.model.batch import Batch, Span
+from simstudy.analysis.kept import kept_estimates
+from simstudy.api.checks.probing import HAS_FAILED, Outcome, Place, Prober, is_same
+from simstudy.model.batch import Batch, Span, kept_for
 from simstudy.model.rows import VALUE
 from simstudy.store.provenance import RunRecord
 
 BUDGET_SECONDS = 0.4
-MOST_ROWS, MOST_OF_A_CELL = 300, 30
+MOST_ROWS = 300
 LONGEST_STEP_SECONDS = 3.0
 # Before rows are added, each method is checked even if it is slow, up to this long.
 LONGEST_FIT_SECONDS = 600.0
 # With other software or another CPU, this share of a cell's SD counts as rounding.
 ROUNDING = 1e-3
 
+Values = dict[str, float]
+
 
 @dataclass(frozen=True)
 class Mismatch:
-    run: int
+    runs: tuple[str, str]
+    """The one that scored the row, and the one that fitted it."""
     method: int
     name: str
     text: str
@@ -37,16 +40,7 @@ class Mismatch:
 class Verdict:
     n_checked: int = 0
     mismatches: list[Mismatch] = field(default_factory=list)
-    unrepeatable: list[tuple[int, str, str]] = field(default_factory=list)
-
-
-def reusable_rows(analysis: Analysis) -> pd.DataFrame:
-    """Return the sound rows that come from a user's code."""
-    outline, rows = analysis.outline, analysis.rows
-    is_users = np.array([each.has_user_code for each in outline.scenarios])[rows["scenario"]]
-    is_users |= np.array([each.has_user_code for each in outline.methods])[rows["method"]]
-    is_users |= any(metric.has_user_code for metric in outline.metrics)
-    return rows[is_users & ~rows["faulty"]]
+    unrepeatable: list[tuple[str, str, str]] = field(default_factory=list)
 
 
 def changed_packages(run: RunRecord, now: Mapping[str, str]) -> str:
@@ -57,13 +51,12 @@ def changed_packages(run: RunRecord, now: Mapping[str, str]) -> str:
 
 def check_reuse(
     analysis: Analysis,
+    sample: pd.DataFrame,
     prober: Prober,
-    runs: Sequence[RunRecord],
     now: RunRecord,
     *,
     is_adding: bool,
 ) -> Verdict:
-    sample = _sample(reusable_rows(analysis))
     quick = sample[sample["seconds"].cumsum() <= BUDGET_SECONDS].head(MOST_ROWS)
     batches = [Batch(_spans(quick), 2 * BUDGET_SECONDS)] if len(quick) else []
     longest, seconds = LONGEST_STEP_SECONDS, 0.0
@@ -76,29 +69,30 @@ def check_reuse(
             longest, seconds = max(60.0, 10 * left["seconds"].max()), left["seconds"].sum()
             outcomes |= prober.compute(slow, longest, seconds)
             batches += slow
-    records, versions = {run["run"]: run for run in runs}, now["versions"] | prober.packages
-    mismatches = []
-    for run, rows in sample.groupby("run"):
-        then = records.get(run)
-        is_same_cpu = bool(
-            then and then.get("is_local") and now["is_local"] and then["cpu"] == now["cpu"]
-        )
-        is_exact = bool(then and is_same_cpu and not changed_packages(then, versions))
-        mismatches += _mismatches(
-            analysis, rows, outcomes, is_exact=is_exact, is_same_cpu=is_same_cpu
-        )
+    checked = sample[[tuple(place) in outcomes for place in sample[ROW].to_numpy().tolist()]]
+    stored = _stored_values(analysis, checked[~checked["is_estimate"]])
+    stored |= _scored_values(analysis, checked[checked["is_estimate"]], prober, longest)
+    versions, mismatches = now["versions"] | prober.packages, []
+    for (run, fit_run), rows in checked.groupby(["run", "fit_run"]):
+        made_by = analysis.current.runs[run], analysis.current.runs[fit_run]
+        cpus = [{worker["cpu"] for worker in each.get("workers", ())} for each in made_by]
+        is_same_cpu = len(prober.cpus) == 1 and cpus == [prober.cpus] * 2
+        is_exact = is_same_cpu and not any(changed_packages(each, versions) for each in made_by)
+        places = [(s, m, r) for s, m, r in rows[ROW].to_numpy().tolist() if (s, m, r) in stored]
+        found = {
+            p: _compare(analysis, p, stored[p], outcomes[p], is_exact=is_exact) for p in places
+        }
+        mismatches += _mismatches((made_by[0]["id"], made_by[1]["id"]), found, is_same_cpu)
     keys = [method.key for method in analysis.outline.methods]
     known = set(analysis.outline.history.unrepeatable)
-    mismatches = [
-        each for each in mismatches if (each.run, keys[each.method], each.name) not in known
-    ]
+    mismatches = [m for m in mismatches if (m.runs[0], keys[m.method], m.name) not in known]
     unrepeatable = prober.unrepeatable(batches, outcomes, longest, seconds) if mismatches else set()
     return Verdict(
         len(outcomes),
         [each for each in mismatches if (each.method, each.name) not in unrepeatable],
         sorted(
             {
-                (m.run, keys[m.method], m.name)
+                (m.runs[0], keys[m.method], m.name)
                 for m in mismatches
                 if (m.method, m.name) in unrepeatable
             }
@@ -106,64 +100,76 @@ def check_reuse(
     )
 
 
-def _sample(rows: pd.DataFrame) -> pd.DataFrame:
-    """Order some rows so that runs and methods take turns, and then scenarios, cheapest first."""
-    sample = rows.groupby(["run", *CELL]).tail(MOST_OF_A_CELL).sort_values("seconds")
-    for group in (["run", *CELL], ["run", "method"]):
-        turn = sample.groupby(group).cumcount().to_numpy()
-        sample = sample.take(np.argsort(turn, kind="stable"))
-    return sample.head(100 * MOST_ROWS)
-
-
 def _spans(rows: pd.DataFrame) -> list[Span]:
     return [Span(s, (m,), np.array([r])) for s, m, r in rows[ROW].to_numpy().tolist()]
 
 
+def _stored_values(analysis: Analysis, rows: pd.DataFrame) -> dict[Place, Values]:
+    found = {}
+    names = ["replication", *(VALUE + metric for metric in analysis.metrics)]
+    for (scenario, method), group in rows.groupby(CELL):
+        cell = scenario * len(analysis.methods) + method
+        columns = analysis.current.rows.at(cell, group["replication"].to_numpy(), names)
+        for replication, *values in zip(*(columns[name].tolist() for name in names), strict=True):
+            found[scenario, method, replication] = dict(zip(analysis.metrics, values, strict=True))
+    return found
+
+
+def _scored_values(
+    analysis: Analysis, rows: pd.DataFrame, prober: Prober, longest_step: float
+) -> dict[Place, Values]:
+    """Score kept estimates, since their rows may have no metric that the study still has."""
+    if rows.empty:
+        return {}
+    spans, found = _spans(rows), dict[Place, Values]()
+    for kept in kept_estimates(analysis.current, spans):
+        batch = Batch([span for span in spans if kept_for([span], kept)], math.inf, kept=kept)
+        for place, outcome in prober.compute([batch], longest_step, is_fresh=False).items():
+            if not outcome.values[HAS_FAILED]:
+                found[place] = {k: v for k, v in outcome.values.items() if k != HAS_FAILED}
+    return found
+
+
 def _mismatches(
-    analysis: Analysis, rows: pd.DataFrame, outcomes: Outcomes, *, is_exact: bool, is_same_cpu: bool
+    runs: tuple[str, str], found: dict[Place, dict[str, str]], is_same_cpu: bool
 ) -> list[Mismatch]:
-    checked = (
-        rows[pd.MultiIndex.from_frame(rows[ROW]).isin(list(outcomes))] if outcomes else rows[:0]
-    )
-    by_method: dict[int, list[list[Mismatch]]] = defaultdict(list)
-    for row in checked.to_dict("records"):
-        outcome = outcomes[row["scenario"], row["method"], row["replication"]]
-        by_method[row["method"]].append(_compare(analysis, row, outcome, is_exact=is_exact))
+    by_method: dict[int, list[dict[str, str]]] = defaultdict(list)
+    for (_, method, _), texts in found.items():
+        by_method[method].append(texts)
     # Another CPU's rounding sends a few chaotic fits somewhere else altogether.
     return [
-        mismatch
-        for found in by_method.values()
-        if is_same_cpu or 2 * sum(map(bool, found)) > len(found)
-        for mismatches in found
-        for mismatch in mismatches
+        Mismatch(runs, method, name, text)
+        for method, rows in by_method.items()
+        if is_same_cpu or 2 * sum(map(bool, rows)) > len(rows)
+        for texts in rows
+        for name, text in texts.items()
     ]
 
 
 def _compare(
-    analysis: Analysis, row: dict[str, Any], outcome: Outcome, *, is_exact: bool
-) -> list[Mismatch]:
-    scenario, method, replication = (row[name] for name in ROW)
+    analysis: Analysis, place: Place, stored: Values, outcome: Outcome, *, is_exact: bool
+) -> dict[str, str]:
+    """Return a line on each value that differs, by its name."""
+    scenario, method, _ = place
     outline = analysis.outline
     title = (
-        f"row {outline.row_id(scenario, method, replication)} "
-        f"({analysis.methods[method]} at {outline.name_of(scenario)})"
+        f"row {outline.row_id(*place)} ({analysis.methods[method]} at {outline.name_of(scenario)})"
     )
     if outcome.values[HAS_FAILED]:
-        return [Mismatch(row["run"], method, HAS_FAILED, f"{title} now fails: {outcome.message}")]
-    found = []
-    for name in dict.fromkeys([*analysis.metrics, *outcome.values.keys() - {HAS_FAILED}]):
-        then, now = row.get(VALUE + name, math.nan), outcome.values.get(name, math.nan)
+        return {HAS_FAILED: f"{title} now fails: {outcome.message}"}
+    found = {}
+    for name in dict.fromkeys([*stored, *outcome.values.keys() - {HAS_FAILED}]):
+        then, now = stored.get(name, math.nan), outcome.values.get(name, math.nan)
         if is_same(then, now) or (
-            not is_exact and is_same(then, now, _rounding(analysis, row, name))
+            not is_exact and is_same(then, now, _rounding(analysis, place, name, then))
         ):
             continue
-        text = f"{title}: {name} was {then:.10g}, and is now {now:.10g}"
-        found.append(Mismatch(row["run"], method, name, text))
+        found[name] = f"{title}: {name} was {then:.10g}, and is now {now:.10g}"
     return found
 
 
-def _rounding(analysis: Analysis, row: dict[str, Any], name: str) -> float:
+def _rounding(analysis: Analysis, place: Place, name: str, value: float) -> float:
     cells = analysis.cells
-    is_it = (cells[SCENARIO] == row["scenario"]) & (cells[METHOD] == row["method"])
+    is_it = (cells[SCENARIO] == place[0]) & (cells[METHOD] == place[1])
     spread = cells.loc[is_it & (cells["metric"] == name), "sd"].sum()
-    return float(ROUNDING * spread + 1e-6 * abs(np.nan_to_num(row.get(VALUE + name, 0.0))))
+    return float(ROUNDING * spread + 1e-6 * abs(np.nan_to_num(value)))

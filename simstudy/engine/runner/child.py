@@ -52,10 +52,10 @@ class Reporter(Observer):
 
     def finish(self, row: Row) -> None:
         """Keep the row for the next message, which always follows before any user's code runs."""
-        kind, numbers = row.packed(self.scenario)
+        kind, numbers, estimate = row.packed(self.scenario)
         if (index := self._kinds.get(kind)) is None:
             self._kinds[kind] = len(self._kinds)
-        self._rows.append((kind if index is None else index, numbers))
+        self._rows.append((kind if index is None else index, numbers, estimate))
 
     def forget_kinds(self) -> None:
         self._kinds.clear()
@@ -91,6 +91,7 @@ def compute(
         replicate = Replicator(
             isolation, scenarios[span.scenario], span.methods, witness or reporter
         )
+        replicate.kept = batch.kept.get(span.scenario, {})
         if witness:
             replicate.wrap_steps(witness.wrap)
         started, count = reporter.clock(), 0

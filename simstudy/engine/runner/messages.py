@@ -5,7 +5,7 @@ from typing import Any
 
 from simstudy.model.usage import News
 
-SentRow = tuple[int | tuple[object, ...], tuple[float, ...]]
+SentRow = tuple[int | tuple[object, ...], tuple[float, ...], bytes | None]
 """A packed row. A kind that this request has sent before goes as its place among those."""
 Parcel = tuple[list[SentRow], list[News], tuple[Any, ...]]
 """Rows, news of what the code used, and a message. It goes marshalled, behind its length."""

@@ -18,6 +18,9 @@ LONGEST_TICK_SECONDS = 0.5
 # A step's clock stands while it imports or compiles code, but for no longer than this.
 LOADING_SECONDS = 120.0
 
+_Gathered = tuple["array[float]", list[bytes]]
+"""The numbers and the estimates of some rows of one kind."""
+
 
 @dataclass(frozen=True)
 class Report:
@@ -41,13 +44,13 @@ class Watch:
 
     def __init__(self, usage: Usage) -> None:
         self._usage = usage
-        self._rows: dict[Any, array[float]] = defaultdict(lambda: array("d"))
+        self._rows: dict[Any, _Gathered] = defaultdict(lambda: (array("d"), []))
         self._timings: list[Any] = []
         self.restart()
 
     def restart(self) -> None:
         """Get ready for another request."""
-        self._sent: list[array[float]] = []
+        self._sent: list[_Gathered] = []
         self.step: Step | None = None
         self.answer: tuple[Any, str | None] | None = None
         """The request's result and its error, once it is done."""
@@ -70,12 +73,13 @@ class Watch:
         for rows, used, message in received:
             for news in used:
                 self._usage.take_in(news)
-            for kind, numbers in rows:
-                if isinstance(kind, int):
-                    self._sent[kind].extend(numbers)
-                else:
+            for kind, numbers, estimate in rows:
+                if not isinstance(kind, int):
                     self._sent.append(self._rows[kind])
-                    self._rows[kind].extend(numbers)
+                    kind = -1
+                self._sent[kind][0].extend(numbers)
+                if estimate is not None:
+                    self._sent[kind][1].append(estimate)
             if message[0] == messages.STEP:
                 step = message
             elif message[0] == messages.TIMED:
@@ -89,15 +93,15 @@ class Watch:
             self.step, self._step_seconds, self._loading_seconds = Step(*step[1:]), 0.0, 0.0
 
     def add(self, row: PackedRow) -> None:
-        self._rows[row[0]].extend(row[1])
+        self._rows[row[0]][0].extend(row[1])
 
     def report(self, output: str, *, is_last: bool = False, problem: str | None = None) -> Report:
         rows = []
-        for fields, numbers in self._rows.items():
+        for fields, (numbers, estimates) in self._rows.items():
             if numbers:
                 kind = Kind(*fields)
                 width = 2 + len(kind.values) + len(kind.diagnostics)
-                rows.append(Rows(kind, np.array(numbers).reshape(-1, width)))
-                del numbers[:]
+                rows.append(Rows(kind, np.array(numbers).reshape(-1, width), estimates[:]))
+                del numbers[:], estimates[:]
         timings, self._timings = self._timings, []
         return Report(rows, timings, output, self.step, self.seconds, is_last, problem, self._usage)

@@ -4,9 +4,11 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from time import monotonic
 from typing import Any, Self
 
+from simstudy import software
 from simstudy.engine.runner import child
 from simstudy.engine.runner.process import RunnerProcess
 from simstudy.engine.runner.report import Report, Watch
@@ -47,7 +49,7 @@ class Supervisor:
         self._runner: RunnerProcess | None = None
         self._reported = ""
         """The end of the output that has been passed on."""
-        self._usage, self._is_hurried = Usage(), False
+        self._usage, self._is_hurried = Usage(software.machine()), False
         self._output, self._watch = "", Watch(self._usage)
         self._exit_status: int | None = None
         """How the runner ended, if it died by itself during the last request."""
@@ -93,7 +95,8 @@ class Supervisor:
                 problem = self._blame(watch, self._exit_status, stop)
             elif step := watch.step:
                 # The cause may lie outside, or in an earlier fit. So it is tried again by itself.
-                batch = Batch.of_one(step.scenario, step.methods, step.replication)
+                alone = Batch.of_one(step.scenario, step.methods, step.replication)
+                batch = replace(alone, kept=batch.kept)
         yield watch.report(self._take_output(), is_last=True, problem=problem)
 
     def run_whole(

@@ -1,1 +1,1 @@
-"""Figures. Its modules load Matplotlib and seaborn, so import them only when needed."""
+"""Figures. All but `contents` and `files` load Matplotlib, so import them only when needed."""

@@ -14,15 +14,13 @@ from matplotlib.patches import Patch
 from simstudy.analysis.compare import Comparison
 from simstudy.report import layout
 from simstudy.report.figures import canvas
+from simstudy.report.figures.contents import BOX, ERROR, PUBLISHED, Y
 from simstudy.report.figures.panels import Panels, name_ticks, scale_x, scale_y, wants_log, wrapped
 from simstudy.report.text import for_figure
 
-# In brackets, so that no factor can have these names.
-Y, ERROR, PUBLISHED = "(y)", "(error)", "(published)"
 Z_95 = 1.96
 MAX_BOXES = 60
 MAX_ANNOTATED = 12
-_BOX = {"whislo": 0.025, "q1": 0.25, "med": 0.5, "q3": 0.75, "whishi": 0.975}
 
 
 def curves(frame: pd.DataFrame, panels: Panels, y_title: str, *, zero_line: bool = False) -> Figure:
@@ -118,7 +116,7 @@ def heatmap(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
 
 
 def spread(frame: pd.DataFrame, panels: Panels, y_title: str) -> Figure:
-    """Boxes of Y over replications, with whiskers that hold the middle 95%."""
+    """A BOX for each row, with whiskers that hold the middle 95%."""
     hues = [level for level, _ in panels.hues(frame)]
     every = list(frame[panels.x].unique())
     kept = every[:: -(-len(every) * len(hues) // MAX_BOXES)]
@@ -131,14 +129,12 @@ def spread(frame: pd.DataFrame, panels: Panels, y_title: str) -> Figure:
     for ax, part in parts:
         levels = [level for level in part[panels.x].unique() if level in kept] or kept
         for hue, group in panels.hues(part):
-            by_level = {x: y.dropna() for x, y in group.groupby(panels.x)[Y] if x in levels}
-            boxes = {
-                levels.index(x): y.quantile([*_BOX.values()]) for x, y in by_level.items() if len(y)
-            }
+            boxes = group[group[panels.x].isin(levels) & group[Y].notna()]
+            places = [levels.index(level) for level in boxes[panels.x]]
             width = 0.8 / len(hues)
             ax.bxp(
-                [dict(zip(_BOX, quantiles, strict=True)) for quantiles in boxes.values()],
-                [place - 0.4 + width * (hues.index(hue) + 0.5) for place in boxes],
+                boxes[list(BOX)].rename(columns=lambda name: name[1:-1]).to_dict("records"),
+                [place - 0.4 + width * (hues.index(hue) + 0.5) for place in places],
                 widths=0.85 * width,
                 patch_artist=True,
                 showfliers=False,
@@ -151,8 +147,7 @@ def spread(frame: pd.DataFrame, panels: Panels, y_title: str) -> Figure:
         name_ticks(ax, levels)
         ax.set_xlim(-0.5, len(levels) - 0.5)
         ax.xaxis.grid(visible=False)
-        if frame[Y].min() > 0:
-            scale_y(ax, frame[Y].quantile(np.linspace(0.025, 0.975, 39)))
+        scale_y(ax, frame[list(BOX)].to_numpy().ravel())
     panels.label(figure, panels.title(panels.x), y_title)
     panels.legend(figure, {hue: Patch(color=colours[hue]) for hue in hues if panels.hue})
     return figure

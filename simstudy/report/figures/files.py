@@ -1,15 +1,21 @@
 """A report's figures and drawings as files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+
+import pandas as pd
 
 from simstudy.analysis.compare import Comparison
 from simstudy.analysis.frames import Analysis
 from simstudy.errors import describe
 from simstudy.model.matching import drawn_scenarios
-from simstudy.report.figures import canvas, plots
+from simstudy.report.figures import contents
+from simstudy.report.terminal import Say
 from simstudy.report.text import file_stem
+from simstudy.store.folder import Folder
+from simstudy.store.outputs import Output, Outputs
+
+SUFFIXES = ("png", "pdf")
 
 
 @dataclass(frozen=True)
@@ -17,26 +23,62 @@ class FigureFile:
     stem: str
     kind: str
     caption: str
+    stamp: str
     files: dict[str, bytes]
     """The content of each file, by its suffix."""
 
+    def outputs(self) -> Iterator[Output]:
+        for suffix, content in self.files.items():
+            yield Output(_path(self.stem, suffix), content, self.stamp)
+
+
+def _path(stem: str, suffix: str) -> str:
+    return f"figures/{stem}.{suffix}"
+
 
 def figure_files(
-    analysis: Analysis, comparison: Comparison | None, kept: Path, say: Callable[[str], None]
+    analysis: Analysis,
+    comparison: Comparison | None,
+    folder: Folder,
+    kept: Outputs | None,
+    draws: bool,
+    say: Say,
 ) -> Iterator[FigureFile]:
-    """The figures and the kept drawings. One that fails is named and left out."""
+    """Yield those in `kept` that are still right and, if it `draws`, the others.
+
+    One that fails is named and left out.
+    """
+
+    def earlier(stem: str, stamp: str) -> dict[str, bytes]:
+        found = {suffix: kept and kept.kept(_path(stem, suffix), stamp) for suffix in SUFFIXES}
+        whole = {suffix: content for suffix, content in found.items() if content}
+        return whole if len(whole) == len(SUFFIXES) else {}
+
     taken: set[str] = set()
-    for metric, kind in plots.wanted(analysis, comparison):
+    for metric, kind in contents.wanted(analysis, comparison):
         name = f"{metric} {kind}".strip()
-        try:
-            with canvas.styled():
-                files = canvas.both_formats(plots.plot(analysis, comparison, metric, kind))
-        except Exception as error:
-            say(f"The figure '{name}' could not be drawn: {describe(error)}")
-            continue
-        caption = plots.CAPTIONS[kind].format(analysis.outline.titles.get(metric, metric))
-        yield FigureFile(file_stem(name, taken), kind, caption, files)
+        frame = contents.frame_for(analysis, comparison, metric, kind)
+        stem, stamp = file_stem(name, taken), contents.stamp_of(analysis, frame, metric, kind)
+        if not (files := earlier(stem, stamp)) and draws:
+            try:
+                files = _drawn(analysis, comparison, frame, metric, kind)
+            except Exception as error:
+                say(f"The figure '{name}' could not be drawn: {describe(error)}")
+        if files:
+            caption = contents.CAPTIONS[kind].format(analysis.outline.titles.get(metric, metric))
+            yield FigureFile(stem, kind, caption, stamp, files)
     for number, (scenario, key) in enumerate(drawn_scenarios(analysis.outline).items(), start=1):
-        if files := {path.suffix[1:]: path.read_bytes() for path in kept.glob(f"{key}.*")}:
+        stem = file_stem(f"drawing-{number}", taken)
+        if files := earlier(stem, key) or (folder.drawing(key) if draws else {}):
             caption = f"The first replication at {analysis.outline.name_of(scenario)}."
-            yield FigureFile(file_stem(f"drawing-{number}", taken), "drawing", caption, files)
+            yield FigureFile(stem, "drawing", caption, key, files)
+
+
+def _drawn(
+    analysis: Analysis, comparison: Comparison | None, frame: pd.DataFrame, metric: str, kind: str
+) -> dict[str, bytes]:
+    # Matplotlib and seaborn take a second to load.
+    from simstudy.report.figures import canvas, plots
+
+    with canvas.styled():
+        return canvas.both_formats(plots.plot(analysis, comparison, frame, metric, kind))

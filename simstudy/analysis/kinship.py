@@ -1,0 +1,100 @@
+"""Whether two folders hold one study, so that their rows may be joined."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from simstudy.model.outline import (
+    STUDY_FILE,
+    Fingerprints,
+    Outline,
+    StoredComponent,
+    StoredScenario,
+)
+
+Entry = StoredScenario | StoredComponent
+
+
+@dataclass(frozen=True)
+class Holding:
+    """The study that a folder was last run with."""
+
+    name: str
+    outline: Outline
+    copies: Mapping[str, bytes]
+
+    @property
+    def is_format_1(self) -> bool:
+        return self.outline.fingerprints == 1
+
+    @property
+    def entries(self) -> dict[tuple[str, str], tuple[str, Entry]]:
+        """Each scenario, method and metric with its description, by its role and key."""
+        outline, found = self.outline, dict[tuple[str, str], tuple[str, Entry]]()
+        for index, scenario in enumerate(outline.scenarios):
+            found["scenario", scenario.key] = f"the scenario {outline.name_of(index)}", scenario
+        for role, components in (("method", outline.methods), ("metric", outline.metrics)):
+            found |= {(role, each.key): (f"the {role} {each.label}", each) for each in components}
+        return found
+
+    @property
+    def code(self) -> dict[str, bytes]:
+        """The copies of the study's code and data."""
+        others = (STUDY_FILE, self.outline.reference)
+        return {name: content for name, content in self.copies.items() if name not in others}
+
+
+def widest(holdings: Sequence[Holding]) -> Holding:
+    """Return the one whose study a merged folder gets. Their order has no say."""
+
+    def breadth(each: Holding) -> tuple[object, ...]:
+        text = each.outline.model_dump_json(exclude={"history"})
+        return len(each.entries), each.outline.most_rows, not each.is_format_1, text
+
+    return max(holdings, key=breadth)
+
+
+def differences(lead: Holding, other: Holding) -> Iterator[str]:
+    """Yield what keeps the rows of `other` from being those of `lead`'s study."""
+    a, b = lead.outline, other.outline
+    for name, ours, theirs in (
+        ("experiment", a.experiment, b.experiment),
+        ("seed", a.seed, b.seed),
+    ):
+        if ours != theirs:
+            yield f"the {name} is {ours} in {lead.name}, and {theirs} in {other.name}"
+            return
+    entries, alike = lead.entries, renamed(lead, other) | a.history.renamed
+    for key, (description, entry) in other.entries.items():
+        if key not in entries:
+            yield f"{other.name} has {description}, and {lead.name} does not"
+            continue
+        names = _changed(entries[key][1].code, entry.code)
+        names = [n for n in names if alike.get(f"{n} {entry.code[n]}") != entries[key][1].code[n]]
+        if not (lead.is_format_1 or other.is_format_1):
+            then, now = entries[key][1].conditions, entry.conditions
+            names += [name for name in then | now if then.get(name) != now.get(name)]
+        yield from (f"{name} differs between {lead.name} and {other.name}" for name in names)
+
+
+def changed_files(first: Holding, second: Holding) -> Iterator[str]:
+    for name in _changed(first.outline.history.files, second.outline.history.files):
+        yield f"the file {name} differs between {first.name} and {second.name}"
+
+
+def renamed(lead: Holding, other: Holding) -> dict[str, str]:
+    """The two formats fingerprint the same code differently, so there the copies decide."""
+    if lead.is_format_1 == other.is_format_1 or not other.code.items() <= lead.code.items():
+        return {}
+    entries = lead.entries
+    return {
+        f"{name} {entry.code[name]}": entries[key][1].code[name]
+        for key, (_, entry) in other.entries.items()
+        if key in entries
+        for name in _changed(entries[key][1].code, entry.code)
+        # A built-in goes by its revision, and code of an installed package has no copy.
+        if name.partition(":")[0] in other.code
+    }
+
+
+def _changed(first: Fingerprints, second: Fingerprints) -> list[str]:
+    return [name for name in first if second.get(name, first[name]) != first[name]]

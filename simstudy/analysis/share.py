@@ -1,0 +1,69 @@
+"""The replications that a run is to compute: all of some scenarios, or a shard of those."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from simstudy.errors import InputError
+from simstudy.model.outline import Outline
+from simstudy.numeric import Array
+
+MAX_SHARDS = 100_000
+Shard = tuple[int, int]
+"""Its number, from 1, and how many there are."""
+
+
+def read_shard(given: object) -> Shard:
+    text = "/".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
+    found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= MAX_SHARDS:
+        raise InputError(
+            f"a shard is I/N, such as 3/8, with I from 1 to N and N at most {MAX_SHARDS:,}, "
+            f"not '{text[:40]}'"
+        )
+    return int(found[1]), int(found[2])
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """It has every `step`-th replication of a scenario, from its entry in `firsts`."""
+
+    firsts: Array
+    """This is -1 for a scenario that is not asked for."""
+    step: int = 1
+
+    @classmethod
+    def of(cls, outline: Outline, scenarios: Sequence[int] | None = None) -> Self:
+        firsts = np.full(len(outline.scenarios), 0 if scenarios is None else -1)
+        firsts[list(scenarios or ())] = 0
+        return cls(firsts)
+
+    def dealt(self, outline: Outline, costs: Sequence[float], shard: Shard) -> "Share":
+        """Return one shard's part. It follows from the study alone, so shards need not talk.
+
+        What does not divide evenly goes to the shards with the least work, the costliest first.
+        """
+        number, n_shards = shard
+        goal = outline.replications
+        n_over = (goal if isinstance(goal, int) else goal.min) % n_shards
+        firsts, loads = self.firsts.copy(), np.zeros(n_shards)
+        # The keys break ties, since equal guesses may hide costs that alternate through the grid.
+        order = sorted(
+            np.flatnonzero(self.firsts == 0).tolist(),
+            key=lambda index: (-costs[index], outline.scenarios[index].key),
+        )
+        for scenario in order:
+            by_load = np.argsort(loads, kind="stable")
+            firsts[scenario] = np.flatnonzero(by_load == number - 1)[0]
+            loads[by_load[:n_over]] += max(costs[scenario], 1e-9)
+        return Share(firsts, n_shards)
+
+    def holds(self, scenarios: Array, replications: Array) -> Array:
+        return np.asarray(replications % self.step == self.firsts[scenarios])
+
+    def counts(self, wanted: Array) -> Array:
+        """Return how many of each scenario's `wanted` replications it has."""
+        return np.where(self.firsts < 0, 0, (wanted - self.firsts + self.step - 1) // self.step)

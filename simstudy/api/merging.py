@@ -1,0 +1,125 @@
+"""Joining result folders. Nothing here imports a user's code."""
+
+from collections.abc import Iterable
+from itertools import combinations
+from pathlib import Path
+
+from simstudy.analysis import kinship
+from simstudy.analysis.kinship import Holding
+from simstudy.api.results import Results, open_results, update_report
+from simstudy.errors import InputError
+from simstudy.model.outline import STUDY_FILE, History
+from simstudy.report import terminal
+from simstudy.report.terminal import Say
+from simstudy.store.folder import Folder
+from simstudy.store.merging import copy_results
+
+SHOWN = 6
+
+
+def merge(
+    folders: Iterable[str | Path], out: str | Path, *, figures: bool = True, quiet: bool = False
+) -> Results:
+    """Join the rows and provenance of several result folders, and write the report.
+
+    The order does not matter, and nor does merging a folder twice. The merged folder gets the
+    widest of their studies, which must have the scenarios, methods and metrics of all the others.
+
+    Parameters
+    ----------
+    folders : list of str or Path
+        Result folders of one study. They are left as they are, and none of their code is run.
+    out : str or Path
+        A new folder, or a result folder to add to.
+    figures : bool, default True
+        Whether to draw the report's figures.
+    quiet : bool, default False
+        Whether to print nothing.
+
+    Returns
+    -------
+    Results
+        The rows, summary, tables and figures of the merged folder.
+
+    Raises
+    ------
+    InputError
+        If the folders differ in their study, seed or code. Then nothing is written.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> study = {"grid": {"source": "uniform", "n_samples": 100, "n_components": 2}}
+    >>> for share in (1, 2):
+    ...     _ = simstudy.run(study, f"share-{share}", shard=(share, 2), quiet=True)
+    >>> simstudy.merge(["share-1", "share-2"], "whole", figures=False).complete
+    True
+    """
+    say: Say = (lambda _: None) if quiet else terminal.say
+    target = Folder(out, say)
+    paths = [folders] if isinstance(folders, str | Path) else folders
+    found = {each.path.resolve(): each for each in (Folder(path, say) for path in paths)}
+    if not found:
+        raise InputError("give at least one folder to merge")
+    sources = [folder for path, folder in sorted(found.items()) if path != target.path.resolve()]
+    for source in sources:
+        if target.path.resolve().is_relative_to(source.path.resolve()):
+            raise InputError(f"{target.path} is inside {source.path}; choose another --out")
+    target.refuse_if_foreign()
+    holdings = {f: _holding(f) for f in ([*sources, target] if target.has_study else sources)}
+    if not holdings:
+        target.outline()  # This says what is wrong with it.
+    lead = kinship.widest(list(holdings.values()))
+    _refuse_strangers(lead, list(holdings.values()))
+    with target.writing(is_alone=True):
+        if target in holdings and (renamed := kinship.renamed(lead, holdings[target])):
+            copy_results(target, target, renamed)
+        _adopt(lead, holdings, target)
+        for source in sources:
+            copy_results(source, target, kinship.renamed(lead, holdings[source]))
+        target.runs.publish()
+        results = open_results(target.path, say)
+        update_report(results, figures=figures, say=say)
+    return results
+
+
+def _holding(folder: Folder) -> Holding:
+    outline = folder.outline_with(folder.runs.read() if folder.is_ours() else [])
+    holding = Holding(str(folder.path), outline, folder.study_copies())
+    if STUDY_FILE not in holding.copies:
+        raise InputError(f"{folder.study / STUDY_FILE} is missing; run the study to restore it")
+    return holding
+
+
+def _refuse_strangers(lead: Holding, holdings: list[Holding]) -> None:
+    found = [line for other in holdings for line in kinship.differences(lead, other)]
+    # Only a folder whose rows used a file knows of it.
+    with_files = {str(each.outline.history.files): each for each in holdings}.values()
+    found += [line for pair in combinations(with_files, 2) for line in kinship.changed_files(*pair)]
+    if lines := list(dict.fromkeys(found)):
+        more = [f"and {len(lines) - SHOWN:,} more"] if len(lines) > SHOWN else []
+        if len({each.is_format_1 for each in holdings}) > 1:
+            more.append("Some are from 0.1.0. If the code is the same, run the study there first.")
+        raise InputError(
+            "\n  ".join(["these folders do not hold the same study:", *lines[:SHOWN], *more])
+        )
+
+
+def _adopt(lead: Holding, holdings: dict[Folder, Holding], target: Folder) -> None:
+    """Give the target the lead's study."""
+    home = next(folder for folder, holding in holdings.items() if holding is lead)
+    copies, runs = dict(lead.copies), target.runs.read()
+    target.save_study(copies.pop(STUDY_FILE).decode(), copies, runs[-1]["id"] if runs else "0")
+    if target not in holdings:
+        target.save_origin(home.origin())
+    histories = [holding.outline.history for holding in holdings.values()]
+    history = History(
+        files=dict(sorted(item for each in histories for item in each.files.items())),
+        renamed=lead.outline.history.renamed,
+        discarded=dict(sorted(item for each in histories for item in each.discarded.items())),
+        homes={
+            name: target.seen_from_here((home.path / path).resolve())
+            for name, path in lead.outline.history.homes.items()
+        },
+    )
+    target.save_outline(lead.outline.model_copy(update={"history": history}))

@@ -1,0 +1,67 @@
+"""Copying one folder's rows and records into another. Doing it twice changes nothing."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from simstudy.store.files import as_json, write_if_different
+from simstudy.store.folder import Folder
+from simstudy.store.parts import Part, Parts
+from simstudy.store.provenance import RunRecord
+from simstudy.store.schema import combinations
+
+_KEPT_FILES = ("drawings/[!.]*", "scripts/[!.]*", "earlier/**/[!.]*")
+
+
+def copy_results(source: Folder, target: Folder, renamed: Mapping[str, str]) -> None:
+    """`renamed` gives fingerprints of the source's rows as the target's study has them."""
+    # Records go first, since they say which rows do not count.
+    known = {record["id"]: record for record in target.runs.read()}
+    for record in source.runs.read():
+        if renamed:
+            record["renamed"] = record.get("renamed", {}) | dict(renamed)
+        if (other := known.get(record["id"])) is None or _progress(record) > _progress(other):
+            target.runs.save(record)
+    _copy_rows(source.parts, target.parts)
+    for path in (path for pattern in _KEPT_FILES for path in source.store.glob(pattern)):
+        if path.is_file():
+            write_if_different(target.store / path.relative_to(source.store), path.read_bytes())
+
+
+def _progress(record: RunRecord) -> tuple[bool, int]:
+    """A folder may have been copied while the run was still adding to its record."""
+    return bool(record["ended"]), len(as_json(record | {"run": 0}))
+
+
+def _copy_rows(source: Parts, target: Parts) -> None:
+    # The target may have compacted what an earlier merge brought, so names do not tell.
+    ours, theirs = _checksums(target), _checksums(source)
+
+    def copy(part: Part) -> Iterator[Path]:
+        if any(ours[run] != theirs[run] or not ours[run] for run, _ in _run_checksums(part)):
+            if part.is_format_1:
+                target.add_converted(part)
+            else:
+                target.add(part.path.read_bytes())
+        yield part.path
+
+    list(source.scan(copy))
+
+
+def _checksums(parts: Parts) -> Counter[str]:
+    sums: Counter[str] = Counter()
+    for run, checksum in parts.scan(_run_checksums):
+        sums[run] += checksum
+    return sums
+
+
+def _run_checksums(part: Part) -> Iterator[tuple[str, int]]:
+    """Yield numbers whose sum tells which rows of a run there are, in whatever parts."""
+    for batch in part.batches(["run", "replication", "seconds"]):
+        index, runs = combinations(batch, ["run"])
+        marks = batch["seconds"].to_numpy().view(np.int64) % 2**31 + 2**32
+        sums = np.zeros(len(runs), np.int64)
+        np.add.at(sums, index, marks + batch["replication"].to_numpy())
+        yield from zip((run for (run,) in runs), sums.tolist(), strict=True)

@@ -1,0 +1,81 @@
+"""The files that are made from the rows, and the list by which a lost or stale one is known."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from simstudy.store.files import Content, as_json, write_atomically, write_if_different
+
+# Only these are ever removed, whatever the list says.
+_REMOVABLE = ("tables/*", "figures/*")
+
+
+class Output(NamedTuple):
+    name: str
+    """Its path in the result folder."""
+    content: Content
+    stamp: str = ""
+    """A figure has a digest of what it shows."""
+
+
+def _checksum(path: Path) -> str | None:
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return None
+
+
+class Outputs:
+    def __init__(self, folder: Path, listing: Path) -> None:
+        self._folder, self._listing = folder, listing
+        self._state: Any = None
+        self._files: dict[str, tuple[str | None, str]] = {}
+        """The checksum and stamp of each."""
+        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            listed = json.loads(listing.read_bytes())
+            if isinstance(listed, list):  # Format 1 has the names alone.
+                listed = {"state": None, "files": dict.fromkeys(listed, (None, ""))}
+            self._files = {name: (a, b) for name, (a, b) in listed["files"].items()}
+            self._state = listed["state"]
+
+    def are_whole(self, states: Iterable[str]) -> bool:
+        """Whether they were saved under one of `states`, and none has been touched since."""
+        return self._state in states and all(map(self._is_sound, self._files))
+
+    @property
+    def have_figures(self) -> bool:
+        return any(stamp for _, stamp in self._files.values())
+
+    def kept(self, name: str, stamp: str) -> bytes | None:
+        """Return a file's content, if it still shows what `stamp` stands for."""
+        is_kept = name in self._files and self._files[name][1] == stamp and self._is_sound(name)
+        return (self._folder / name).read_bytes() if is_kept else None
+
+    def _is_sound(self, name: str) -> bool:
+        return _checksum(self._folder / name) == self._files[name][0]
+
+    def save(self, outputs: Iterable[Output], state: str) -> None:
+        """Write the files, and remove those of ours that are not among them."""
+        written: dict[str, tuple[str | None, str]] = {}
+        try:
+            for name, content, stamp in outputs:
+                path = self._folder / name
+                if stamp and isinstance(content, bytes):
+                    write_if_different(path, content)
+                else:
+                    write_atomically(path, content)
+                written[name] = _checksum(path), stamp
+        except KeyboardInterrupt:
+            self._list(None, self._files | written)
+            raise
+        stale = self._files.keys() - written.keys()
+        for path in (path for pattern in _REMOVABLE for path in self._folder.glob(pattern)):
+            if path.relative_to(self._folder).as_posix() in stale:
+                path.unlink(missing_ok=True)
+        self._list(state, written)
+
+    def _list(self, state: str | None, files: dict[str, tuple[str | None, str]]) -> None:
+        write_atomically(self._listing, as_json({"state": state, "files": files}))
+        self._state, self._files = state, files

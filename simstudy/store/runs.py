@@ -1,0 +1,95 @@
+"""The records of a folder's runs. Each has a file of its own, and provenance.json has them all."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from simstudy.model.outline import History
+from simstudy.store import format1
+from simstudy.store.files import as_json, write_atomically, write_if_different
+from simstudy.store.provenance import RunRecord, blank_record, generation_of
+
+
+def numbered(records: Iterable[RunRecord]) -> list[RunRecord]:
+    """Put runs in order, and give each its number. Neither depends on a clock alone."""
+    ordered: list[RunRecord] = []
+    for record in sorted(records, key=lambda r: (generation_of(r["id"]), r["started"], r["id"])):
+        number = max(generation_of(record["id"]), ordered[-1]["run"] + 1 if ordered else 1)
+        ordered.append(record | {"run": number})
+    return ordered
+
+
+def with_unrecorded(records: list[RunRecord], ids: Iterable[str]) -> list[RunRecord]:
+    """Add a blank record for each of `ids` that has lost its own. Its rows still count."""
+    lost = sorted(set(ids) - {record["id"] for record in records})
+    return sorted([*records, *map(blank_record, lost)], key=lambda record: record["run"])
+
+
+def with_findings(history: History, runs: Sequence[RunRecord]) -> History:
+    """Add what each run found out, since runs at the same time cannot know that of each other."""
+    renamed = {then: now for run in runs for then, now in run.get("renamed", {}).items()}
+    unrepeatable = {(r, key, name) for run in runs for r, key, name in run.get("unrepeatable", ())}
+    discarded = {r: why for run in runs for r, why in run.get("discarded", {}).items()}
+    # A killed run has not put its files in the outline. Then the latest to be used stands.
+    written = {name for run in runs for name in run.get("written", ())}
+    files = {k: v for run in runs for k, v in run.get("files", {}).items() if k not in written}
+    return history.model_copy(
+        update={
+            "files": files | history.files,
+            "renamed": history.renamed | renamed,
+            "discarded": history.discarded | discarded,
+            "unrepeatable": sorted(unrepeatable.union(history.unrepeatable)),
+        }
+    )
+
+
+class Runs:
+    def __init__(self, folder: Path, published: Path, on_damage: Callable[[Path], None]) -> None:
+        self._folder, self._published, self._on_damage = folder, published, on_damage
+
+    def read(self) -> list[RunRecord]:
+        """A record whose own file is lost is taken from provenance.json."""
+        return numbered((self._from_published() | self._from_files()).values())
+
+    def format_1_ids(self) -> format1.RunIds:
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            records = json.loads(self._published.read_bytes())
+            ids = [(format1.run_id(record), record) for record in records]
+            return {record["run"]: run for run, record in ids if record.get("id", run) == run}
+        return {}
+
+    def save(self, record: RunRecord) -> None:
+        write_atomically(self._folder / f"{record['id']}.json", as_json(record))
+
+    def restore(self) -> None:
+        """Give each record of provenance.json a sound file of its own."""
+        published = self._from_published()
+        for run in published.keys() - self._from_files().keys():
+            self.save(published[run])
+
+    def publish(self) -> None:
+        """Write provenance.json. Of several that do so at once, the last leaves it complete."""
+        written = None
+        while written != (records := self.read()):
+            write_if_different(self._published, as_json(records))
+            written = records
+
+    def _from_files(self) -> dict[str, RunRecord]:
+        found = (self._read(path, lambda one: [one]) for path in self._folder.glob("[!.]*.json"))
+        return {run: record for records in found for run, record in records.items()}
+
+    def _from_published(self) -> dict[str, RunRecord]:
+        return self._read(self._published, list)
+
+    def _read(self, path: Path, listed: Callable[[Any], list[Any]]) -> dict[str, RunRecord]:
+        try:
+            records = listed(json.loads(path.read_bytes()))
+            records = [r if "id" in r else r | {"id": format1.run_id(r)} for r in records]
+            return {record["id"]: record for record in numbered(records)}
+        except FileNotFoundError:
+            return {}
+        except (ValueError, TypeError, KeyError, AttributeError):
+            self._on_damage(path)
+            return {}
