@@ -77,6 +77,7 @@ def test_a_new_or_edited_metric_calls_no_method_and_equals_a_fresh_run(workers, 
         assert results.replications["seconds"].equals(first.replications["seconds"])
 
 
+@pytest.mark.slow
 def test_what_was_not_kept_is_fitted_again():
     write("m.py", MODEL + MORE)
     run(study("error", keep_estimates=False, replications=20))
@@ -95,6 +96,7 @@ def test_a_method_that_returned_its_own_metrics_can_be_given_some(capsys):
     assert_same_rows(results, run(study("more", methods="m.py:own"), "fresh"))
 
 
+@pytest.mark.slow
 def test_separations_are_scored_again_and_an_edited_method_is_not(capsys):
     run(ica(methods=["fastica", "jade"]))
     wider = ica(methods=["fastica", "jade", "fastica(contrast=tanh)"], metrics=["mdi", "c_max"])
@@ -122,6 +124,7 @@ def test_scored_rows_fall_with_their_fits():
     assert_same_rows(run(study("error")), run(study("error"), "fresh"))
 
 
+@pytest.mark.slow
 def test_estimates_are_not_held_against_data_from_another_numpy(monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setitem(software.VERSIONS, "numpy", "1.0")
@@ -227,3 +230,15 @@ def test_auto_keeps_what_is_small_or_was_slow():
     assert not kept(large, "auto", seconds=1)
     assert kept(large, "auto", seconds=2)
     assert not kept(small, False)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_large_estimates_travel_to_workers_and_back(capsys):
+    write("m.py", MODEL + "def large(data, rng): return {'mean': 1, 'all': rng.random(2**21)}")
+    write("n.py", "def last(estimate, truth): return estimate['all'][-1]")
+    large = study("error", methods="m.py:large", replications=2, keep_estimates=True)
+    run(large, workers=2)
+    results = run(large | {"metrics": "n.py:last"}, workers=2)
+    assert "Scoring 4 kept" in capsys.readouterr().out
+    assert_same_rows(results, run(large | {"metrics": "n.py:last"}, "fresh"))

@@ -12,6 +12,7 @@ from support import contents, ica, run, toy, write
 
 import simstudy
 from simstudy.analysis import blocks
+from simstudy.api.opening import open_study
 from simstudy.model.rows import OK, Kind, Rows
 from simstudy.store import compaction, sorting
 from simstudy.store.folder import Folder
@@ -63,11 +64,11 @@ def test_the_outputs_do_not_depend_on_how_the_rows_lie(replications, monkeypatch
 
 
 def test_load_reads_rows_when_asked_and_keeps_to_the_runs_it_knew(monkeypatch):
-    run(ica(replications=6), where={"source": "exponential"}, shard="1/2")
+    run(toy(replications=6, grid={"n": 3}), shard="1/2")
     with monkeypatch.context() as patch:
         patch.delattr(Parts, "scan")
         early, moved = simstudy.load("out"), simstudy.load("out")
-    finished = run(ica(replications=6))
+    finished = run(toy(replications=6, grid={"n": 3}))
     os.chdir("out")
     assert len(early.replications) == 3
     os.chdir("..")
@@ -87,10 +88,9 @@ def replications_in(parts):
     return [number for numbers in found for number in numbers]
 
 
-@pytest.mark.parametrize("n_flushes", [1100, pytest.param(18_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("n_flushes", [200, pytest.param(18_000, marks=pytest.mark.slow)])
 def test_a_long_run_rewrites_a_row_a_few_times_and_leaves_few_parts(n_flushes, monkeypatch):
     """18,000 flushes are those of ten hours."""
-    run(ica())
     parts, written = Folder("new", print).parts, []
     original = parts.write
 
@@ -101,7 +101,7 @@ def test_a_long_run_rewrites_a_row_a_few_times_and_leaves_few_parts(n_flushes, m
 
     monkeypatch.setattr(parts, "write", counting)
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    writer = Writer(parts, Folder("out", print).outline(), "1-a")
+    writer = Writer(parts, open_study(ica()).outline, "1-a")
     for flush in range(n_flushes):
         writer.add(rows_numbered(5 * flush, 5), {})
         writer.flush()
@@ -112,12 +112,11 @@ def test_a_long_run_rewrites_a_row_a_few_times_and_leaves_few_parts(n_flushes, m
 
 
 def test_compaction_holds_up_no_writer(monkeypatch):
-    run(ica())
     monkeypatch.setattr(compaction, "FAN_IN", 2)
     is_released = threading.Event()
     monkeypatch.setattr(compaction, "sync_folder", lambda _: is_released.wait(60))
     parts = Folder("new", print).parts
-    writer = Writer(parts, Folder("out", print).outline(), "1-a")
+    writer = Writer(parts, open_study(ica()).outline, "1-a")
     for flush in range(8):
         writer.add(rows_numbered(flush, 1), {})
         writer.flush()
@@ -127,10 +126,10 @@ def test_compaction_holds_up_no_writer(monkeypatch):
     assert (len(parts.paths()), sorted(replications_in(parts))) == (1, list(range(8)))
 
 
+@pytest.mark.slow
 def test_readers_and_two_compactors_of_the_same_parts_lose_no_row(monkeypatch):
-    run(ica())
     monkeypatch.setattr(compaction, "FAN_IN", 4)
-    writer = Writer(Folder("new", print).parts, Folder("out", print).outline(), "1-a")
+    writer = Writer(Folder("new", print).parts, open_study(ica()).outline, "1-a")
     rival, n_written = compaction.Compactor(Folder("new", print).parts), 0
 
     def write_on():

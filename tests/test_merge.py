@@ -4,7 +4,7 @@ from itertools import permutations
 from pathlib import Path
 
 import pytest
-from support import DATA, TOY, assert_same_rows, cli, contents, ica, run, toy, write
+from support import DATA, TOY, assert_same_rows, cli, contents, run, toy, write
 
 import simstudy
 from simstudy import InputError
@@ -20,6 +20,7 @@ def n_stored(folder):
     return sum(Folder(folder, print).parts.scan(lambda part: [part.n_rows]))
 
 
+@pytest.mark.slow
 def test_three_folders_in_any_order_give_the_rows_of_one_run():
     study = toy(methods=["toy.py:mean", "toy.py:jittered"])
     run(study, "a", shard="1/2")
@@ -48,7 +49,7 @@ def test_three_folders_in_any_order_give_the_rows_of_one_run():
 
 def test_merging_again_adds_nothing_also_after_compaction():
     for count in (3, 6):
-        run(ica(replications=count), "a")
+        run(toy(replications=count, grid={"n": 3}), "a")
     merge("a", "a", "./a")
     parts = Folder("merged", print).parts
     compactor = Compactor(parts)
@@ -58,7 +59,7 @@ def test_merging_again_adds_nothing_also_after_compaction():
     assert len(parts.paths()) == 1
     assert cli("merge", "a", "merged", "--out=merged", "--no-figures").exit_code == 0
     assert n_stored("merged") == 6
-    topped = run(ica(replications=9), "a")
+    topped = run(toy(replications=9, grid={"n": 3}), "a")
     assert_same_rows(merge("a"), topped)
 
 
@@ -91,7 +92,7 @@ def test_another_study_is_refused_with_the_difference(changes, files, message):
 
 
 def test_what_is_no_result_folder_is_refused():
-    run(ica(), "a")
+    run(toy(), "a")
     write("mine/notes.txt", "mine")
     for folders, out, message in [
         (["a", "aa"], "merged", "unknown result folder 'aa'"),
@@ -136,3 +137,15 @@ def test_format_1_is_merged_with_itself_and_with_a_new_folder():
     topped = run(study, "both", replications=6)
     assert_same_rows(topped, run(study, "fresh", replications=6))
     assert (topped.replications["run"] == 4).sum() < 8 + 16
+
+
+def test_two_grids_are_joined_in_a_study_that_has_both(capsys):
+    for n in (3, 6):
+        run(toy(grid={"n": n}), f"n{n}")
+    with pytest.raises(InputError, match="begin a study that has both"):
+        merge("n3", "n6")
+    run(toy(replications=1), "merged")
+    merge("n3", "n6")
+    assert "Further replications are kept" in capsys.readouterr().out
+    assert run(toy(), "merged").complete
+    assert "0 to compute" in capsys.readouterr().out

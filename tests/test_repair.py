@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import DATA, assert_same_rows, contents, ica, run, tool, write
+from support import DATA, assert_same_rows, contents, ica, run, tool, toy, write
 
 import simstudy
 from simstudy.store import files
@@ -27,15 +27,10 @@ def outputs(folder):
     return {k: v for k, v in found if not k.startswith("store/") and k not in OF_THE_RUNS}
 
 
-@pytest.mark.parametrize(
-    ("damage", "figures"),
-    [
-        pytest.param("deleted", True, marks=pytest.mark.slow),
-        pytest.param("halved", True, marks=pytest.mark.slow),
-        ("emptied", False),
-    ],
-)
-def test_each_file_may_be_lost_or_cut_short(damage, figures):
+@pytest.mark.slow
+@pytest.mark.parametrize("damage", ["deleted", "halved", "emptied"])
+def test_each_file_may_be_lost_or_cut_short(damage):
+    figures = damage != "emptied"
     write("ref.csv", "metric,mean,sd\nc_max,0.98,0.1\n")
     study = ica(reference="ref.csv", metrics="c_max")
     run(study | {"replications": 2}, "whole", figures=figures)
@@ -60,10 +55,10 @@ def test_each_file_may_be_lost_or_cut_short(damage, figures):
 
 
 def test_no_temporary_file_outlives_the_next_run():
-    run(ica())
+    run(toy())
     for folder in {path.parent for path in Path("out").rglob("*")}:
         write(folder / f"{files.TEMPORARY_PREFIX}left", "half")
-    run(ica(), shard="1/2")
+    run(toy(), shard="1/2")
     assert not list(Path("out").rglob(".*"))
 
 
@@ -121,10 +116,10 @@ def test_without_locks_a_killed_run_leaves_nothing_in_the_way(number, monkeypatc
     def no_locks(*_):
         raise OSError(number, os.strerror(number))
 
-    run(ica())
+    run(toy())
     write("out/store/lock", "12345\nanother-node\n")
     monkeypatch.setattr(fcntl, "flock", no_locks)
-    assert run(ica(replications=5)).complete
+    assert run(toy(replications=5, grid={"n": 3})).complete
 
 
 def test_a_migration_that_is_killed_at_any_step_loses_nothing(monkeypatch):

@@ -63,6 +63,7 @@ def test_another_seed_is_never_mixed_in(capsys):
     assert run(toy()).replications.equals(first.replications)
 
 
+@pytest.mark.slow
 def test_one_metric_fewer_computes_nothing_and_the_plan_knows_of_kept_estimates():
     run(ica())
     assert run(ica(metrics="c_max")).replications["run"].eq(1).all()

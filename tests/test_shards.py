@@ -10,7 +10,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SIMSTUDY, assert_same_rows, cli, run, started, stored_rows, toy, wait_for, write
+from support import (
+    SIMSTUDY,
+    assert_same_rows,
+    cli,
+    run,
+    said,
+    started,
+    stored_rows,
+    toy,
+    wait_for,
+    write,
+)
 
 import simstudy
 from simstudy.analysis.share import Share
@@ -142,3 +153,16 @@ def test_a_shard_with_older_code_does_not_bring_its_study_back():
         assert older.poll() is None
         assert older.wait(60) == 0
     assert_same_rows(simstudy.load("out"), newer)
+
+
+@pytest.mark.slow
+def test_a_shard_whose_rows_another_has_discarded_ends():
+    write("m.py", "import os\ndef mean(data, rng): return {'x': float(os.getenv('LEVEL', 0))}")
+    write("s.yaml", json.dumps(toy(methods="m.py:mean", replications=80)))
+    command = [*SIMSTUDY, "run", "s.yaml", "--out=out", "--workers=0", "--shard=1/2"]
+    with started(command, TOY_SECONDS="0.15", LEVEL="1") as other:
+        wait_for(lambda: stored_rows("out"))
+        run("s.yaml", shard="2/2", redo=True)
+        assert other.wait(60) == 1
+    assert said("another run has discarded this one's rows")
+    assert set(simstudy.load("out").replications["x"]) == {0}

@@ -121,6 +121,7 @@ def test_a_word_for_a_switch_is_a_truth_value():
         ("ons: 1000", "ons: {mcse: {cmax: 1}}", "line 1: unknown metric .* 'c_max'"),
         ("  n_samples: [100, 1000]\n", "", "line 2: the grid needs the factor 'n_samples'"),
         ("df: 2}", "df: 2, label: exponential}", "line 3: two different things have the label"),
+        ("methods: [fastica]", "keep_estimates: all", "line 7: .* should be auto, true or false"),
         ("methods: [fastica]", "reference: none.csv", "line 7: cannot read none.csv"),
     ],
     ids=lambda text: text[:20],

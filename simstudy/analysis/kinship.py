@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from simstudy.model.outline import (
     STUDY_FILE,
@@ -26,7 +27,7 @@ class Holding:
     def is_format_1(self) -> bool:
         return self.outline.fingerprints == 1
 
-    @property
+    @cached_property
     def entries(self) -> dict[tuple[str, str], tuple[str, Entry]]:
         """Each scenario, method and metric with its description, by its role and key."""
         outline, found = self.outline, dict[tuple[str, str], tuple[str, Entry]]()

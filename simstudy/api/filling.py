@@ -22,6 +22,7 @@ from simstudy.engine.backends.single import on_one_runner
 from simstudy.engine.interrupts import Interrupts
 from simstudy.engine.probes import Probes
 from simstudy.engine.queue import Queue
+from simstudy.errors import RunError
 from simstudy.model.batch import Span
 from simstudy.model.rows import TRIAL
 from simstudy.report.terminal import Say
@@ -124,6 +125,8 @@ class Pass:
                 self._on_workers(self._queue)
             self._recorder.flush()
             self._analyse()
+            if why := self._analysis.outline.history.discarded.get(self._record["id"]):
+                raise RunError(f"another run has discarded this one's rows, because {why}")
             if changed := self._recorder.changed_files(self._analysis.outline.history):
                 self.changed_files = changed
                 return

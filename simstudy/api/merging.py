@@ -78,6 +78,9 @@ def merge(
         for source in sources:
             copy_results(source, target, kinship.renamed(lead, holdings[source]))
         target.runs.publish()
+        most = max(each.outline.most_replications for each in holdings.values())
+        if most > lead.outline.most_replications:
+            say(f"The study is that of {lead.name}. Further replications are kept for a top-up.")
         results = open_results(target.path, say)
         update_report(results, figures=figures, say=say)
     return results
@@ -98,6 +101,10 @@ def _refuse_strangers(lead: Holding, holdings: list[Holding]) -> None:
     found += [line for pair in combinations(with_files, 2) for line in kinship.changed_files(*pair)]
     if lines := list(dict.fromkeys(found)):
         more = [f"and {len(lines) - SHOWN:,} more"] if len(lines) > SHOWN else []
+        if any(each.entries.keys() - lead.entries.keys() for each in holdings):
+            more.append(
+                "To join two grids, begin a study that has both, and merge into its folder."
+            )
         if len({each.is_format_1 for each in holdings}) > 1:
             more.append("Some are from 0.1.0. If the code is the same, run the study there first.")
         raise InputError(

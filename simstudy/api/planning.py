@@ -108,5 +108,5 @@ def plan(
         float(seconds.sum()),
         sample.memory,
         footprint.memory(loaded.outline, width),
-        footprint.disk(loaded.outline, width, sample.estimate_bytes),
+        max(footprint.disk(loaded.outline, width, sample.estimate_bytes), folder.size()),
     )

@@ -89,7 +89,7 @@ class Recorder:
         runs, compactor = self._folder.runs, self._writer.compactor
         try:
             self.flush()
-            if self.record["shard"]:
+            if self.record["shard"] and not is_hurried:
                 compactor.join_all()
         finally:
             runs.save(provenance.ended(self.record, pace.rows_done, pace.compute_seconds))

@@ -154,6 +154,8 @@ def run(
 
             draw_missing(loaded, analysis, folder, say)
         update_report(results, figures=figures, say=say)
+    if shard:
+        say(f"The shards are all done. Report: {folder.path / 'report.html'}")
     return results
 
 

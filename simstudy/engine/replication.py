@@ -125,6 +125,7 @@ class Replicator:
         self._accept = accept and use(accept, "accept", program.generator)
         self.kept: Mapping[tuple[int, int], Kept] = {}
         """A method and replication with one of these is scored, and not fitted."""
+        self.keep_estimates = program.keep_estimates
         self._scenario, self._now = scenario, program.now
         isolation.take_warnings()  # What an import warns of belongs to no replication.
 
@@ -194,7 +195,7 @@ class Replicator:
 
     def _row(self, index: int, replication: int, trace: Trace) -> Row:
         method, isolation, n_errors = self._methods[index], self._isolation, len(trace.errors)
-        row, policy = Row(index, replication), isolation.program.keep_estimates
+        row, policy = Row(index, replication), self.keep_estimates
         try:
             if self.kept and (kept := self.kept.get((index, replication))):
                 estimate, warned = estimates.restored(kept)

@@ -131,10 +131,12 @@ class Outline(Record):
     """The format in whose way its code is fingerprinted."""
 
     @property
+    def most_replications(self) -> int:
+        return self.replications if isinstance(self.replications, int) else self.replications.max
+
+    @property
     def most_rows(self) -> int:
-        goal = self.replications
-        most = goal if isinstance(goal, int) else goal.max
-        return len(self.scenarios) * len(self.methods) * most
+        return len(self.scenarios) * len(self.methods) * self.most_replications
 
     def recipe(self, scenario: int, method: int, files: Fingerprints) -> Recipe:
         return {

@@ -36,7 +36,7 @@ class Compactor:
         self._tasks += [self._thread.submit(self._take, path) for path in sorted(paths)]
 
     def join_all(self) -> None:
-        """Join what it was offered into as few parts as it can."""
+        """Join what it was offered into a few parts, whatever their sizes."""
         self._tasks.append(self._thread.submit(self._join_all))
 
     def close(self, *, is_hurried: bool) -> None:
@@ -57,9 +57,10 @@ class Compactor:
                 self._take(self._join(sorted(self._tiers.pop(tier))))
 
     def _join_all(self) -> None:
-        if len(paths := sorted(set[Path]().union(*self._tiers.values()))) > 1:
-            self._tiers.clear()
-            self._join(paths)
+        paths = sorted(set[Path]().union(*self._tiers.values()))
+        self._tiers.clear()
+        for start in range(0, len(paths) - 1, FAN_IN):
+            self._join(paths[start : start + FAN_IN])
 
     def _join(self, paths: list[Path]) -> Path:
         numbers = dict(self._parts.scan_only(paths, lambda part: [(part.path, part.numbers)]))

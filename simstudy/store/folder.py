@@ -41,6 +41,14 @@ class Folder:
         self._is_writing = False
         self._damaged: set[Path] = set()
 
+    def size(self) -> int:
+        """Return the bytes of its files."""
+        total = 0
+        for path in self.path.rglob("*"):
+            with suppress(OSError):  # A run may just have removed it.
+                total += path.stat().st_size
+        return total
+
     def outputs(self) -> Outputs:
         return Outputs(self.path, self.store / "outputs.json")
 

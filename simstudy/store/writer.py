@@ -12,7 +12,7 @@ from simstudy.model.outline import Fingerprints, Outline
 from simstudy.model.rows import Rows
 from simstudy.numeric import Array
 from simstudy.store.compaction import Compactor
-from simstudy.store.parts import Parts
+from simstudy.store.parts import BATCH_BYTES, Parts
 from simstudy.store.schema import SCHEMA, text_column
 
 FLUSH_SECONDS = 2.0
@@ -28,15 +28,16 @@ class Writer:
         self._parts, self._outline, self._run = parts, outline, run
         self.compactor = Compactor(parts)
         self._waiting: list[tuple[Rows, Fingerprints]] = []
-        self._flushed_at = monotonic()
+        self._flushed_at, self._estimate_bytes = monotonic(), 0
 
     def add(self, rows: Rows, files: Fingerprints) -> None:
         """`files` are those that the rows may have used."""
         self._waiting.append((rows, files))
+        self._estimate_bytes += sum(map(len, rows.estimates))
 
     @property
     def is_due(self) -> bool:
-        return monotonic() - self._flushed_at > FLUSH_SECONDS
+        return monotonic() - self._flushed_at > FLUSH_SECONDS or self._estimate_bytes > BATCH_BYTES
 
     def flush(self) -> None:
         if self._waiting:
@@ -44,7 +45,7 @@ class Writer:
             table = pa.table(self._fixed_columns() | numbers)
             self.compactor.offer([self._parts.write([table], numbers)])
             self._waiting.clear()
-            self._flushed_at = monotonic()
+            self._flushed_at, self._estimate_bytes = monotonic(), 0
 
     def _fixed_columns(self) -> dict[str, pa.Array]:
         groups = [rows for rows, _ in self._waiting]

@@ -20,6 +20,13 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _policy(value: Any) -> Any:
+    choices = {"auto": "auto", "true": True, "yes": True, "false": False, "no": False}
+    if (text := str(value).lower()) not in choices:
+        raise ValueError("should be auto, true or false")
+    return choices[text]
+
+
 _UNITS = {
     "ms": 0.001,
     **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds"], 1),
@@ -116,7 +123,7 @@ class StudyFile(Strict):
     """A CSV file of published values, relative to this file."""
     timeout: Duration | None = None
     """The longest time for drawing the data, for a fit, and for scoring it: 30s, 5min or 2h."""
-    keep_estimates: Literal["auto"] | bool = "auto"
+    keep_estimates: Annotated[Literal["auto"] | bool, BeforeValidator(_policy)] = "auto"
     """A new metric scores kept estimates, with no fit. `auto` keeps small and slow ones."""
     tables: TableOptions = TableOptions()
     draw: Block = {}

@@ -14,6 +14,7 @@ from time import monotonic
 from typing import Any
 from uuid import uuid4
 
+import dask.config
 from distributed import KilledWorker
 
 from simstudy import software
@@ -138,7 +139,9 @@ class Pool:
         # The task names only standard functions, so a worker without simstudy can read and fail it.
         compute = (pkgutil.resolve_name, f"{task.__name__}:compute")
         graph = {key: (operator.call, compute, self._id, software.VERSIONS, work)}
-        future = self._client.get(graph, key, sync=False, workers=allowed)
+        # Kept estimates make a batch large, but each is sent only once.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            future = self._client.get(graph, key, sync=False, workers=allowed)
         self._submitted[key] = _Submitted(batch, future, allowed)
 
         # Waiting for a result that died with its worker blocks, so it is left to the event loop.

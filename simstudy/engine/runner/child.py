@@ -93,6 +93,7 @@ def compute(
         )
         replicate.kept = batch.kept.get(span.scenario, {})
         if witness:
+            replicate.keep_estimates = False
             replicate.wrap_steps(witness.wrap)
         started, count = reporter.clock(), 0
         for replication in span.replications.tolist():

@@ -113,7 +113,7 @@ class Supervisor:
 
         The result must be plain data. `limit` is in seconds.
         """
-        watch = Watch(self._usage)
+        watch = self._watch
         request = child.call, (function, *arguments)
         for _ in self._follow(request, watch, lambda: watch.seconds > limit, None):
             pass
