@@ -64,6 +64,7 @@ def test_the_autoencoders_gradient():
 @pytest.mark.parametrize(
     ("noise", "expected"), [("gaussian", [0.25, 0.11, 0.065]), ("speckle", [0.34, 0.14, 0.105])]
 )
+@pytest.mark.slow
 def test_the_digits_agree_with_a_separate_implementation(noise, expected):
     grid = {"dataset": "digits", "noise": noise, "n_components": [16, 64, 128]}
     study = {"experiment": "denoising", "grid": grid, "methods": ["untreated", "pca", "kernel_pca"]}

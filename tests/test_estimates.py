@@ -87,6 +87,7 @@ def test_what_was_not_kept_is_fitted_again():
     assert_same_rows(results, run(study("more", replications=62), "fresh"))
 
 
+@pytest.mark.slow
 def test_a_method_that_returned_its_own_metrics_can_be_given_some(capsys):
     write("m.py", MODEL + MORE)
     run(study(methods="m.py:own"))
@@ -105,6 +106,7 @@ def test_separations_are_scored_again_and_an_edited_method_is_not(capsys):
     assert_same_rows(results, run(wider, "fresh"))
 
 
+@pytest.mark.slow
 def test_a_stale_estimate_is_not_scored(monkeypatch):
     write("m.py", MODEL + MORE)
     run(study("more"))

@@ -167,6 +167,7 @@ def by_manager(data, rng):
 """
 
 
+@pytest.mark.slow
 def test_a_function_object_is_known_by_all_the_state_that_it_holds(capsys):
     for number, value in enumerate([1, 1, 2], start=1):
         scope = {"__name__": "__main__", "VALUE": value}

@@ -62,13 +62,14 @@ def write_project(state):
     return write("s.yaml", json.dumps(study | {"grid": {"n": [3, 5], "mu": state["mu"]}}))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in (1, 2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3])
 def test_edits_top_ups_kills_and_back_ends_in_any_order(seed):
     rng = random.Random(seed)
     state = {name: rng.choice(options) for name, options in CHOICES.items()}
-    for step in range(8 if seed else 4):
+    for step in range(8):
         state |= {name: rng.choice(CHOICES[name]) for name in rng.sample(list(CHOICES), 2)}
-        file, workers = write_project(state), rng.choice([0, 0, 2] if seed else [0])
+        file, workers = write_project(state), rng.choice([0, 0, 2])
         if rng.random() < 0.4:
             command = [*SIMSTUDY, "run", file, "--out=out", "--no-figures", "--workers=0"]
             with started(command, TOY_SECONDS="0.05") as process:

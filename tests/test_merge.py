@@ -112,6 +112,7 @@ def test_merging_runs_none_of_the_code():
     assert not Path("was-imported").exists()
 
 
+@pytest.mark.slow
 def test_rows_that_were_discarded_stay_so(monkeypatch):
     write("m.py", "import os\ndef mean(data, rng): return {'x': float(os.environ['LEVEL'])}")
     study = toy(methods="m.py:mean")
@@ -123,6 +124,7 @@ def test_rows_that_were_discarded_stay_so(monkeypatch):
     assert merge("copy", "a").replications["x"].tolist() == [2] * 10
 
 
+@pytest.mark.slow
 def test_format_1_is_merged_with_itself_and_with_a_new_folder():
     for name in ("old", "twin"):
         shutil.copytree(DATA / "format-1", name)
@@ -139,6 +141,7 @@ def test_format_1_is_merged_with_itself_and_with_a_new_folder():
     assert (topped.replications["run"] == 4).sum() < 8 + 16
 
 
+@pytest.mark.slow
 def test_two_grids_are_joined_in_a_study_that_has_both(capsys):
     for n in (3, 6):
         run(toy(grid={"n": n}), f"n{n}")

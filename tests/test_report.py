@@ -129,6 +129,7 @@ def test_a_figure_that_fails_costs_no_results(monkeypatch, capsys):
     assert Path("out/figures/estimate-mean.pdf").exists()
 
 
+@pytest.mark.slow
 def test_report_rebuilds_the_outputs_with_the_kept_drawing():
     run(ica(metrics="c_max"), figures=True)
     files = {path: path.read_bytes() for path in Path("out").glob("[tfrs]*/*.[pt][nde]*")}

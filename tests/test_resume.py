@@ -26,6 +26,7 @@ def test_a_finished_study_starts_no_cluster(monkeypatch):
     assert run(toy(), workers=2).replications["run"].eq(1).all()
 
 
+@pytest.mark.slow
 def test_the_outputs_are_written_again_only_if_they_would_differ():
     def written(**changes):
         write("ref.csv", f"n,metric,mean\n3,estimate,{changes.pop('mean', 0)}\n")
@@ -86,6 +87,7 @@ def test_a_raised_revision_redoes_the_rows_that_use_it(monkeypatch, capsys):
     assert "Redoing 8 because laplace changed." in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_where_limits_what_is_computed_not_what_is_summarised():
     write("study.yaml", json.dumps(ica(grid={"source": ["t(df=2)", "t(df=3)", "laplace"]})))
     options = ["--out=out", "--workers=0", "--no-figures"]

@@ -127,6 +127,7 @@ def test_figure_6_agrees_with_a_separate_implementation(dependence):
 
 
 @pytest.mark.parametrize("correlation", [0.3, 0.5, 0.7, 0.9, 0.99])
+@pytest.mark.slow
 def test_the_copula_agrees_with_the_restatement(correlation):
     rng, scores = np.random.default_rng(0), []
     for _ in range(1000):

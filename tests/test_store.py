@@ -65,6 +65,7 @@ def test_a_damaged_part_is_named_set_aside_and_recomputed(damage, capsys):
     assert Path("out/store/damaged", part.name).exists()
 
 
+@pytest.mark.slow
 def test_the_number_of_files_is_bounded(monkeypatch):
     expected = run(toy(replications=100), "plain")
     monkeypatch.setattr(queue, "MAX_BATCH_ROWS", 1)

@@ -79,6 +79,7 @@ def test_a_factor_named_like_one_of_our_columns():
     assert results.table(rows="sd", where={"sd": 2}).index[0][-2] == "2"
 
 
+@pytest.mark.slow
 def test_a_precision_run_stops_each_scenario_at_its_first_precise_checkpoint():
     goal = {"mcse": 0.05, "min": 20, "max": 500}
     study = toy(grid={"n": 1, "sd": [0.1, 0.5, 5]}, methods=["toy.py:mean", "toy.py:jittered"])
@@ -98,6 +99,7 @@ def test_a_precision_run_stops_each_scenario_at_its_first_precise_checkpoint():
     assert run(study, "long", replications=goal).summary.equals(results.summary)
 
 
+@pytest.mark.slow
 def test_a_precision_may_be_given_by_metric():
     summary = run(ica(replications={"mcse": {"c_max": 0.004}, "min": 10})).summary.set_index(
         "metric"

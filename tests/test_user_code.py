@@ -274,6 +274,7 @@ def test_load_and_report_never_import_a_users_code():
     assert not Path("imported").exists()
 
 
+@pytest.mark.slow
 def test_a_whole_experiment_with_its_own_parts():
     def generate(rng, shape, n=10):
         return simstudy.Sample(shape(rng, n), truth=0.0)
