@@ -1,6 +1,7 @@
 """A new metric scores kept estimates, and gives what a fresh run would."""
 
 import collections
+import json
 from pathlib import Path
 
 import numpy as np
@@ -244,3 +245,15 @@ def test_large_estimates_travel_to_workers_and_back(capsys):
     results = run(large | {"metrics": "n.py:last"}, workers=2)
     assert "Scoring 4 kept" in capsys.readouterr().out
     assert_same_rows(results, run(large | {"metrics": "n.py:last"}, "fresh"))
+
+
+@pytest.mark.slow
+def test_a_metric_that_always_hangs_is_given_up_and_a_timed_out_fit_stands(capsys):
+    code = MODEL.replace("    shift =", "    while replication == 25: pass\n    shift =")
+    write("m.py", code + MORE + "def hangs(estimate, truth):\n    while True: pass")
+    options = {"grid": {"n": 4}, "timeout": 0.3}
+    run(study("error", **options))
+    assert run(study("more", **options)).replications["run"].eq(1).sum() == 1
+    assert "Leaving 1 that timed out" in capsys.readouterr().out
+    assert len(run(study("hangs", **options)).replications) == 20
+    assert json.loads(Path("out/provenance.json").read_text())[-1]["rows_computed"] == 20

@@ -7,7 +7,7 @@ import pytest
 from support import DATA, TOY, assert_same_rows, cli, contents, run, toy, write
 
 import simstudy
-from simstudy import InputError
+from simstudy import InputError, software
 from simstudy.store.compaction import Compactor
 from simstudy.store.folder import Folder
 
@@ -152,3 +152,19 @@ def test_two_grids_are_joined_in_a_study_that_has_both(capsys):
     assert "Further replications are kept" in capsys.readouterr().out
     assert run(toy(), "merged").complete
     assert "0 to compute" in capsys.readouterr().out
+
+
+def test_other_versions_are_pointed_out(monkeypatch, capsys):
+    run(toy(), "a", shard="1/2")
+    monkeypatch.setitem(software.VERSIONS, "scipy", "1.0")
+    run(toy(), "b", shard="2/2")
+    assert merge("a", "b").complete
+    assert "The runs used scipy 1.0 and 1." in capsys.readouterr().out
+
+
+def test_a_runs_id_cannot_lead_out_of_the_folder():
+    run(toy(), "a")
+    (path,) = Path("a/store/runs").iterdir()
+    write(path, json.dumps(json.loads(path.read_text()) | {"id": "1-/../../../../escaped"}))
+    assert merge("a").complete
+    assert not list(Path().rglob("escaped*"))

@@ -28,6 +28,8 @@ def kept_estimates(current: CurrentRows, spans: Iterable[Span]) -> Iterator[Kept
     for span in spans:
         for method in span.methods:
             wanted[span.scenario * n_methods + method].append(span.replications)
+    if not wanted:
+        return
     portion: KeptEstimates = {}
     size = 0
     for cell, replication, kept in current.parts.scan(partial(_read, current, wanted)):

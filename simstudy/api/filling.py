@@ -61,6 +61,7 @@ class Pass:
         self._record["renamed"] = self._analysis.outline.history.renamed
         self._gate = Gate(study, self._record, request.say)
         self._meter, self._tick_at = Meter(quiet=request.quiet), 0.0
+        self._trial_end = TRIAL * request.share.step
         bulletin = Bulletin(study.outline, folder.output_log, request.say)
         self._queue = Queue(
             study.costs,
@@ -68,7 +69,7 @@ class Pass:
             bulletin,
             puts_off=study.program.timeout is None,
             has_rounds=not isinstance(study.outline.replications, int),
-            trial_end=TRIAL * request.share.step,
+            trial_end=self._trial_end,
         )
         self._run = Run(
             study.program,
@@ -137,17 +138,22 @@ class Pass:
             self._analyse()
 
     def _score_kept(self) -> bool:
-        """Make the missing rows that have a kept estimate. Returns whether there were any."""
-        before, has_tried = self._queue.pace.rows_done, False
-        for kept in kept_estimates(self._analysis.current, self._missing):
-            # Their fits have succeeded, so they need no trial.
-            proven = {(s, m): fit.seconds for s in kept for (m, _), fit in kept[s].items()}
-            self._queue.refill(spans_of(kept), proven, kept)
-            self._on_workers(self._queue)
-            has_tried = True
-        if has_tried and self._queue.pace.rows_done == before:
+        """Make missing rows from kept estimates. Returns whether there were any.
+
+        The trial goes first and alone, so that a metric that always hangs is given up.
+        """
+        pace, before = self._queue.pace, self._queue.pace.rows_done
+        trial = [span.split(self._trial_end)[0] for span in self._missing]
+        for spans in ([span for span in trial if span.n_rows], self._missing):
+            for kept in kept_estimates(self._analysis.current, spans):
+                longest = {(s, m): fit.seconds for s in kept for (m, _), fit in kept[s].items()}
+                self._queue.refill(spans_of(kept), longest, kept)
+                self._on_workers(self._queue)
+            if pace.rows_done > before:
+                return True
+        if self._queue.is_drained:  # The portions have taken the place of the other work.
             self._refill()
-        return self._queue.pace.rows_done > before
+        return False
 
     def _survey(self) -> Survey:
         return Survey.of(self._request.folder).with_run(self._record)

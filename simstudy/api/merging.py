@@ -1,9 +1,11 @@
 """Joining result folders. Nothing here imports a user's code."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 from pathlib import Path
 
+from simstudy import software
 from simstudy.analysis import kinship
 from simstudy.analysis.kinship import Holding
 from simstudy.api.results import Results, open_results, update_report
@@ -13,6 +15,7 @@ from simstudy.report import terminal
 from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
 from simstudy.store.merging import copy_results
+from simstudy.store.provenance import RunRecord
 
 SHOWN = 6
 
@@ -81,6 +84,8 @@ def merge(
         most = max(each.outline.most_replications for each in holdings.values())
         if most > lead.outline.most_replications:
             say(f"The study is that of {lead.name}. Further replications are kept for a top-up.")
+        for line in _version_notes(target.runs.read()):
+            say(line)
         results = open_results(target.path, say)
         update_report(results, figures=figures, say=say)
     return results
@@ -110,6 +115,18 @@ def _refuse_strangers(lead: Holding, holdings: list[Holding]) -> None:
         raise InputError(
             "\n  ".join(["these folders do not hold the same study:", *lines[:SHOWN], *more])
         )
+
+
+def _version_notes(runs: list[RunRecord]) -> Iterator[str]:
+    found: dict[str, set[str]] = defaultdict(set)
+    for run in runs:
+        ours = {name: run["versions"][name] for name in software.VERSIONS}
+        for name, version in (ours | run.get("packages", {})).items():
+            found[name].add(version)
+    for name, versions in found.items():
+        if len(versions) > 1:
+            listed = " and ".join(sorted(versions))
+            yield f"The runs used {name} {listed}, so their bits may differ."
 
 
 def _adopt(lead: Holding, holdings: dict[Folder, Holding], target: Folder) -> None:

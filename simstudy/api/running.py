@@ -125,7 +125,7 @@ def run(
         with ThreadPoolExecutor(1) as importer:
 
             def load_plotting() -> None:
-                """That takes a small study's workers' whole time, during which this one waits."""
+                """Matplotlib takes seconds to import, so that is done while the workers compute."""
                 if figures and not shard:
                     importer.submit(import_module, "simstudy.report.figures.plots")
 

@@ -42,13 +42,13 @@ class Backlog:
         for line in self.lines:
             line.clear()
         for span in spans:
-            end = int(np.searchsorted(span.replications, self._trial_end))
             if all((span.scenario, method) in self.proven for method in span.methods):
-                end = len(span.replications)
-            if end:
-                self.add(replace(span, replications=span.replications[:end]))
-            if end < len(span.replications):
-                rest = replace(span, replications=span.replications[end:])
+                self.add(span)
+                continue
+            trial, rest = span.split(self._trial_end)
+            if trial.n_rows:
+                self.add(trial)
+            if rest.n_rows:
                 self._held[span.scenario].append(rest)
         for scenario in self._held.keys() - {span.scenario for span in self.lines[READY]}:
             self.release(scenario)

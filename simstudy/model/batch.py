@@ -1,7 +1,7 @@
 """Units of work: what analysis finds missing, and what the engine computes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -29,6 +29,13 @@ class Span:
     @property
     def n_rows(self) -> int:
         return len(self.methods) * len(self.replications)
+
+    def split(self, replication: int) -> tuple["Span", "Span"]:
+        """Return the part before `replication`, and the rest. Neither takes memory of its own."""
+        before, rest = np.split(
+            self.replications, [np.searchsorted(self.replications, replication)]
+        )
+        return replace(self, replications=before), replace(self, replications=rest)
 
     def everything(self) -> NDArray[np.bool_]:
         """Return a mask of all its rows, with methods down and replications across."""

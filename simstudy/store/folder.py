@@ -17,7 +17,7 @@ from simstudy.store.files import as_json, write_atomically, write_if_different
 from simstudy.store.outputs import Outputs
 from simstudy.store.parts import Parts
 from simstudy.store.provenance import RunRecord
-from simstudy.store.runs import Runs, with_findings
+from simstudy.store.runs import Runs, files_of_unended, with_findings
 
 FORMAT = 2
 MARKER = "simstudy.json"
@@ -74,10 +74,13 @@ class Folder:
         return found
 
     def refuse_if_foreign(self) -> None:
-        if not self.path.exists():
-            return
-        # It is listed first, since another shard may be making it just now.
-        names = [entry.name for entry in self.path.iterdir()] if self.path.is_dir() else ["file"]
+        try:
+            if not self.path.exists():
+                return
+            # It is listed first, since another shard may be making it just now.
+            names = [each.name for each in self.path.iterdir()] if self.path.is_dir() else ["file"]
+        except OSError as error:
+            raise self._unusable(error) from None
         names = [n for n in names if n not in _LITTER and not n.startswith(files.TEMPORARY_PREFIX)]
         if names and not self.is_ours():
             raise InputError(
@@ -89,11 +92,11 @@ class Folder:
     def writing(self, *, is_alone: bool) -> Iterator[None]:
         """Make, migrate or repair the folder. `is_alone` keeps out others who also ask for that."""
         with ExitStack() as stack:
+            self.refuse_if_foreign()
             try:
-                self.refuse_if_foreign()
                 self.path.mkdir(parents=True, exist_ok=True)
             except OSError as error:
-                raise InputError(f"cannot use the folder {self.path}: {error.strerror}") from None
+                raise self._unusable(error) from None
             self.refuse_if_read_only()
             if not self.is_ours():
                 self._mark()
@@ -107,6 +110,9 @@ class Folder:
             self.runs.restore()
             self._convert_format_1()
             yield
+
+    def _unusable(self, error: OSError) -> InputError:
+        return InputError(f"cannot use the folder {self.path}: {error.strerror}")
 
     def refuse_if_read_only(self) -> None:
         if not os.access(self.path, os.W_OK):
@@ -206,7 +212,9 @@ class Folder:
 
     def outline_with(self, runs: Sequence[RunRecord]) -> Outline:
         outline = self.outline()
-        return outline.model_copy(update={"history": with_findings(outline.history, runs)})
+        history = with_findings(outline.history, runs)
+        history = history.model_copy(update={"files": files_of_unended(runs) | history.files})
+        return outline.model_copy(update={"history": history})
 
     def outline(self) -> Outline:
         if not self.is_ours():

@@ -1,5 +1,6 @@
 """The record of a run. It names no host, and gives paths from the study's folder."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -43,7 +44,10 @@ class RunRecord(Machine):
 
 
 def generation_of(run: str) -> int:
-    return int(run.partition("-")[0])
+    # An id goes into file names, and may come from someone else's folder.
+    if not (found := re.fullmatch("([0-9]+)-[0-9a-f]+", run)):
+        raise ValueError(f"{run!r} is no run's id")
+    return int(found[1])
 
 
 def now() -> str:

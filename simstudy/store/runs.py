@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from simstudy.model.outline import History
+from simstudy.model.outline import Fingerprints, History
+from simstudy.model.usage import CHANGED
 from simstudy.store import format1
 from simstudy.store.files import as_json, write_atomically, write_if_different
 from simstudy.store.provenance import RunRecord, blank_record, generation_of
@@ -32,17 +33,20 @@ def with_findings(history: History, runs: Sequence[RunRecord]) -> History:
     renamed = {then: now for run in runs for then, now in run.get("renamed", {}).items()}
     unrepeatable = {(r, key, name) for run in runs for r, key, name in run.get("unrepeatable", ())}
     discarded = {r: why for run in runs for r, why in run.get("discarded", {}).items()}
-    # A killed run has not put its files in the outline. Then the latest to be used stands.
-    written = {name for run in runs for name in run.get("written", ())}
-    files = {k: v for run in runs for k, v in run.get("files", {}).items() if k not in written}
     return history.model_copy(
         update={
-            "files": files | history.files,
             "renamed": history.renamed | renamed,
             "discarded": history.discarded | discarded,
             "unrepeatable": sorted(unrepeatable.union(history.unrepeatable)),
         }
     )
+
+
+def files_of_unended(runs: Sequence[RunRecord]) -> Fingerprints:
+    """Return the files that no run has put in the outline yet. The latest to be used stands."""
+    written = {name for run in runs for name in run.get("written", ())}
+    used = (item for run in runs if not run["ended"] for item in run.get("files", {}).items())
+    return {name: mark for name, mark in used if name not in written and mark != CHANGED}
 
 
 class Runs:
