@@ -62,6 +62,24 @@ def tls_repaired() -> Iterator[None]:
 
 
 @contextmanager
+def many_open_files() -> Iterator[None]:
+    """A local worker takes 13 of the driver's files, so the usual limit allows only about 77."""
+    if sys.platform == "win32":
+        yield
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = 2**16 if hard == resource.RLIM_INFINITY else min(hard, 2**16)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@contextmanager
 def spawning_cleanly() -> Iterator[None]:
     """Keep new processes from running the user's script again, and Dask's settings out of ours."""
     main, environment = sys.modules["__main__"], dict(os.environ)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import resource
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -131,3 +133,16 @@ def test_a_precision_run_does_not_depend_on_workers_or_kills():
     resumed, plain = run("study.yaml", workers=2), run("study.yaml", "plain")
     assert set(resumed.replications["run"]) == {1, 2}
     assert resumed.summary.equals(plain.summary)
+
+
+@pytest.mark.slow
+def test_a_low_limit_on_open_files_does_not_cap_the_workers():
+    def few_files():
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (40, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+        )
+
+    study = write("study.yaml", json.dumps(toy()))
+    command = [*SIMSTUDY, "run", study, "--out=out", "--no-figures", "--workers=3"]
+    subprocess.run(command, preexec_fn=few_files, check=True, timeout=120)
+    assert stored_rows("out") == 20

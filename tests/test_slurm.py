@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from support import (
     SIMSTUDY,
     assert_same_rows,
     run,
+    said,
     started,
     stored_rows,
     toy,
@@ -20,6 +23,8 @@ from support import (
 )
 
 import simstudy
+from simstudy.engine.backends import worker_jobs
+from simstudy.engine.backends.batch_system import read_cluster_file
 
 EXAMPLES = ROOT / "examples" / "cluster"
 KEYLESS_CLIENT = """
@@ -88,12 +93,40 @@ def test_the_defaults_are_safe_and_a_signal_ends_the_jobs(slurm):
     assert not keys.exists()
 
 
+@pytest.mark.slow
+def test_a_study_outlasts_a_requeue_a_drained_partition_and_a_slow_squeue(slurm):
+    write("bin/squeue", f'#!/bin/sh\nsleep 3\nexec {shutil.which("squeue")} "$@"').chmod(0o755)
+    study = write("study.yaml", json.dumps(toy(replications=300)))
+    cluster = example("job_extra_directives: --array=0\n")
+    command = [*SIMSTUDY, "run", study, "--out=my out", "--no-figures", "--cluster", cluster]
+    environment = {"PATH": f"{Path('bin').absolute()}:{os.environ['PATH']}", "SQUEUE_STATES": "CD"}
+    with started(
+        [*slurm.inside, *command], TOY_SECONDS="0.1", HOME=str(Path.cwd()), **environment
+    ) as process:
+        wait_for(lambda: stored_rows("my out"))
+        (job,) = slurm.jobs()
+        slurm("scontrol", "requeue", job)
+        wait_for(lambda: slurm.jobs("PD"))
+        time.sleep(worker_jobs.QUEUE_POLL_SECONDS + 5)
+        assert len(slurm.jobs()) == 1
+        assert not said("has ended")
+        try:
+            slurm("scontrol", "update", "PartitionName=only", "State=DRAIN")
+            slurm("scancel", "--me")
+            wait_for(lambda: said("refused a worker job, which is tried again"))
+        finally:
+            slurm("scontrol", "update", "PartitionName=only", "State=UP")
+        assert process.wait(200) == 0
+    wait_for(lambda: not slurm.jobs(), 30)
+    assert list(Path("my out/logs").glob("*.err"))
+    assert_same_rows(simstudy.load("my out"), run(study, "here"))
+
+
 def test_a_wrong_partition_ends_the_run_with_slurms_message(slurm):
     with driver(slurm, "queue: nowhere\n") as process:
         assert process.wait(100) == 1
-    said = Path("log.txt").read_text()
-    assert "invalid partition specified: nowhere" in said
-    assert "Traceback" not in said
+    assert said("invalid partition specified: nowhere")
+    assert not said("Traceback")
 
 
 @pytest.mark.slow
@@ -130,3 +163,28 @@ def test_a_faulty_cluster_file_is_refused_before_any_work(old, new, message):
     with pytest.raises(simstudy.InputError, match=message):
         simstudy.run(toy(), "out", cluster="slurm.yaml")
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "present", "absent"),
+    [
+        ("kind: sge", ["#$ -pe smp 4", "#$ -l mem_free=512M"], []),
+        (
+            "kind: sge\nresource_spec: h_vmem=1G\njob_extra_directives: -pe openmp 4",
+            ["#$ -pe openmp 4", "#$ -l h_vmem=1G"],
+            ["smp", "mem_free"],
+        ),
+        ("kind: lsf\nuse_stdin: true\nwalltime: 1-01:29:30", ["#BSUB -W 25:30", "#BSUB -n 4"], []),
+        ("kind: lsf\nuse_stdin: true\nwalltime: 3:30", ["#BSUB -W 3:30"], []),
+        (
+            "kind: htcondor\ndisk: 1 GB\njob_extra_directives: {+MaxRuntime: 3600}",
+            ["+MaxRuntime = 3600", "MY.DaskWorkerCores = 4"],
+            [],
+        ),
+    ],
+)
+def test_other_systems_jobs_ask_in_their_own_way(text, present, absent):
+    file = read_cluster_file(write("jobs.yaml", f"cores: 4\nmemory: 2 GiB\n{text}\n"))
+    script = file.cluster_class.job_cls("tls://127.0.0.1:1", name="w", **file.options).job_script()
+    assert set(present) <= set(script.splitlines())
+    assert not any(word in script for word in absent)

@@ -8,10 +8,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 from typing import Any
 
 import dask.config
+from dask.utils import parse_bytes
 from distributed import Client, Security
 from pydantic import BaseModel
 
@@ -77,12 +79,44 @@ def read_cluster_file(path: Path) -> ClusterFile:
     refuse_unknown(fields, ["kind", "jobs", *_options_of(cluster_class)], "option")
     options = {key: node.plain() for key, node in fields.items() if key not in ("kind", "jobs")}
     for key in fields.keys() & _LISTS:
-        options[key] = [str(item.as_text().value) for item in fields[key].listed()]
+        if (kind, key) == ("htcondor", "job_extra_directives"):
+            directives = fields[key].mapping("'request_gpus: 1'").items()
+            options[key] = {name: str(item.as_text().value) for name, item in directives}
+        else:
+            options[key] = [str(item.as_text().value) for item in fields[key].listed()]
     for key in fields.keys() & {"walltime", "queue", "account", "project"}:
         options[key] = fields[key].as_text().value
+    if kind == "lsf" and "walltime" in options:
+        options["walltime"] = _lsf_time(str(options["walltime"]))
+    if kind == "sge":
+        with fields["memory"].blamed():
+            options["job_extra_directives"] = _sge_directives(options, required)
     return ClusterFile(
         root, kind, cluster_class, required.jobs, options | {"cores": required.cores}
     )
+
+
+def _lsf_time(walltime: str) -> str:
+    """LSF takes [hour:]minute, so a time with seconds is rounded up to that."""
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", walltime)):
+        return walltime
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    hours, minutes = divmod((24 * days + hours) * 60 + minutes + ceil(seconds / 60), 60)
+    return f"{hours}:{minutes:02}"
+
+
+def _sge_directives(options: dict[str, Any], required: _Required) -> list[str]:
+    """Ask for the cores and the memory, unless the file does so in its site's own words."""
+    directives = list(options.get("job_extra_directives", []))
+    stated = " ".join([*directives, str(options.get("resource_spec", ""))])
+    if required.cores > 1 and "-pe" not in stated.split():
+        directives.append(f"-pe smp {required.cores}")
+    if not re.search(r"(mem|rss|h_data)\w*=", stated):
+        # Memory is asked for by the slot.
+        directives.append(
+            f"-l mem_free={ceil(parse_bytes(required.memory) / required.cores / 2**20)}M"
+        )
+    return directives
 
 
 def _options_of(cluster_class: Any) -> list[str]:
@@ -137,6 +171,7 @@ def on_batch_system(file: ClusterFile, run: Run) -> Iterator[Callable[[], None]]
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(OWN_CLUSTER_CONFIG))
         stack.enter_context(patches.tls_repaired())
+        stack.enter_context(patches.many_open_files())
         try:
             options = _with_defaults(file, run.logs.absolute(), stack)
             cluster = stack.enter_context(file.cluster_class(**options))
@@ -144,10 +179,10 @@ def on_batch_system(file: ClusterFile, run: Run) -> Iterator[Callable[[], None]]
             raise InputError(f"{file.origin.where}: cannot set up the cluster: {error}") from error
         client = stack.enter_context(Client(cluster, set_as_default=False))
         jobs = WorkerJobs(cluster, file.jobs, Path(options["log_directory"]), run.say)
-        stack.callback(jobs.cancel_all)
+        stack.enter_context(jobs)
         waiting_for = (
             f"{file.kind} to start a worker job and for it to reach {cluster.scheduler_address}; "
             f"the jobs' logs are in {options['log_directory']}"
         )
-        pool = Pool(run, client, is_ours=True, waiting_for=waiting_for, tend=jobs.tend)
+        pool = Pool(run, client, is_ours=True, waiting_for=waiting_for, tend=jobs.check)
         yield stack.enter_context(pool)

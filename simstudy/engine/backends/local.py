@@ -19,6 +19,7 @@ def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], Non
     with ExitStack() as stack:
         stack.enter_context(patches.spawning_cleanly())
         stack.enter_context(patches.tls_repaired())
+        stack.enter_context(patches.many_open_files())
         stack.enter_context(dask.config.set(OWN_CLUSTER_CONFIG))
         with patches.stop_signals_blocked():
             cluster = LocalCluster(
