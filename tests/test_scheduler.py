@@ -1,6 +1,7 @@
 """Someone else's Dask: a scheduler and workers started as separate commands."""
 
 import json
+import socket
 import sys
 import time
 from contextlib import contextmanager
@@ -161,3 +162,18 @@ def test_a_mistyped_scheduler_is_bad_input():
     with pytest.raises(simstudy.InputError, match="there is no scheduler file"):
         run(toy(), scheduler="schedular.json")
     assert not Path("out").exists()
+
+
+def test_a_worker_that_cannot_be_reached_is_named_and_its_work_goes_to_another(scheduler):
+    study = write("study.yaml", json.dumps(toy(replications=200)))
+    command = [*SIMSTUDY, "run", study, "--out=out", "--no-figures", "--scheduler", scheduler]
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        contact = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        hidden = [*DASK, "worker", *LOOPBACK[1:], f"--scheduler-file={scheduler}", "--no-nanny"]
+        hidden += ["--listen-address=tcp://127.0.0.1:0", f"--contact-address={contact}"]
+        with started(hidden, "hidden.log"), started(command) as driver:
+            wait_for(lambda: said(f"{contact} has joined, but cannot be reached"))
+            with worker(scheduler, "sound"):
+                assert driver.wait(100) == 0
+    assert_same_rows(simstudy.load("out"), run(study, "here"))

@@ -84,6 +84,7 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         """Collect what has finished. A worker that does not answer is not waited for."""
         deadline = monotonic() + LAST_REPORT_SECONDS
+        self._roster.hang_up()
         try:
             if self._client.status == "running":
                 ending = self._in_background(self._end_run())
@@ -123,6 +124,8 @@ class Pool:
         for key, submitted in list(self._submitted.items()):
             if submitted.allowed and set(submitted.allowed).isdisjoint(roster.usable):
                 self._run.queue.lose(self._withdraw(key))
+            elif roster.unreachable.intersection(submitted.allowed or roster.addresses):
+                self._run.queue.put_back(self._withdraw(key))
         # With no worker, the batches that wait make an adaptive cluster start one.
         threads = roster.threads if roster.has_refused else max(roster.threads, 1)
         while len(self._submitted) < self._per_thread * threads:

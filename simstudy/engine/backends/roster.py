@@ -1,7 +1,10 @@
 """A Dask cluster's workers: how many threads can be used, and which workers are refused."""
 
+import asyncio
+import os
 import pkgutil
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -22,6 +25,9 @@ class Roster:
         self._client, self._say, self._waiting_for = client, say, waiting_for
         self._threads: dict[str, int] = {}
         self._refused: dict[str, str] = {}
+        self._calls: dict[str, Future[bool]] = {}
+        self.unreachable: set[str] = set()
+        """The workers that can reach the scheduler, but not be reached by it."""
         self._refresh_at, self._complain_at = 0.0, monotonic() + FIRST_COMPLAINT_SECONDS
         self._unexplained = 0
         self.looked_at = 0.0
@@ -29,8 +35,12 @@ class Roster:
         """Whether any worker has reported on a batch."""
 
     @property
+    def addresses(self) -> list[str]:
+        return list(self._threads)
+
+    @property
     def usable(self) -> list[str]:
-        return [address for address in self._threads if address not in self._refused]
+        return sorted(self._threads.keys() - self._refused.keys() - self.unreachable)
 
     @property
     def threads(self) -> int:
@@ -39,7 +49,7 @@ class Roster:
     @property
     def has_refused(self) -> bool:
         """Whether a worker is there that must get no work."""
-        return not self._refused.keys().isdisjoint(self._threads)
+        return len(self.usable) < len(self._threads)
 
     def refresh(self) -> None:
         if monotonic() < self._refresh_at:
@@ -49,11 +59,42 @@ class Roster:
         except Exception as error:
             raise RunError(f"lost the connection to the scheduler: {describe(error)}") from error
         self._refresh_at = monotonic() + REFRESH_SECONDS
+        self._call_workers()
         if self.threads:
             self._complain_at = monotonic() + FIRST_COMPLAINT_SECONDS
         elif monotonic() > self._complain_at:
             self._say(f"Waiting for {self._waiting_for}")
             self._complain_at = monotonic() + COMPLAINT_SECONDS
+
+    def _call_workers(self) -> None:
+        """Call each until it has answered once. One that cannot would hold its batches for ever."""
+        self._calls = {k: call for k, call in self._calls.items() if k in self._threads}
+        for address in self._threads:
+            if (call := self._calls.get(address)) and not call.done():
+                continue
+            if call and call.result():
+                self.unreachable.discard(address)
+                continue
+            if call and address not in self.unreachable:
+                self.unreachable.add(address)
+                self._say(
+                    f"The worker at {address} has joined, but cannot be reached, and gets no work. "
+                    "A firewall may block its port, or it may listen on the wrong interface."
+                )
+            loop = self._client.loop.asyncio_loop
+            self._calls[address] = asyncio.run_coroutine_threadsafe(self._answers(address), loop)
+
+    def hang_up(self) -> None:
+        for call in self._calls.values():
+            call.cancel()
+
+    async def _answers(self, address: str) -> bool:
+        with suppress(Exception):  # It may have left, or the scheduler may have.
+            answers = await self._client.run(
+                os.getpid, workers=[address], on_error="return", asynchronous=True
+            )
+            return not isinstance(answers[address], OSError)
+        return False
 
     def look_into(self, failure: Exception) -> None:
         """Find out why a task raised, and refuse each worker whose software is the cause."""
@@ -72,7 +113,7 @@ class Roster:
                 self._say(f"Refused: {self._refused[address]}.")
         self._refresh_at, self.looked_at = 0.0, monotonic()
         self.refresh()
-        if self._threads and not self.threads and not self.has_served:
+        if self._threads and self._threads.keys() <= self._refused.keys() and not self.has_served:
             raise InputError(f"no worker can be used; {self._refused[next(iter(self._threads))]}")
         self._unexplained += not self.has_refused
         if self._unexplained >= UNEXPLAINED_FAILURES:
