@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -219,6 +220,19 @@ def test_a_signal_stores_all_that_has_finished_while_a_fit_holds_the_gil(number,
         wait_for(lambda: all(map(is_gone, family)), 20)
     assert len(by_method(simstudy.load("out"))["family"]) == len(Path("finished").read_text()) > 0
     assert not said("Traceback")
+
+
+@pytest.mark.slow
+def test_a_signal_that_outlasts_the_wait_for_a_runner_does_not_make_it_endless():
+    script = (
+        "import signal, time; from simstudy.api.opening import open_study;"
+        "from simstudy.engine.runner.process import RunnerProcess;"
+        "runner = RunnerProcess(open_study('quick').program, is_hurried=False); time.sleep(1);"
+        "signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.4));"
+        "signal.setitimer(signal.ITIMER_REAL, 0.1, 0.5);"
+        "[runner.receive(0.3) for _ in range(4)]; signal.alarm(0); runner.kill()"
+    )
+    assert subprocess.run([sys.executable, "-c", script], timeout=30).returncode == 0
 
 
 @pytest.mark.parametrize("workers", BACK_ENDS)

@@ -102,7 +102,8 @@ def test_a_read_only_folder_loads_and_report_says_why_it_cannot(version):
     prefix = [tool("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
     script = (
         "import simstudy, simstudy.cli; print(len(simstudy.load('out').replications));"
-        "print(len(simstudy.merge(['out'], 'copy', figures=False).replications));"
+        "merged = simstudy.merge(['out'], 'copy', figures=False, quiet=True);"
+        "print(len(merged.replications));"
         "simstudy.cli.main(['report', 'out'])"
     )
     done = subprocess.run([*prefix, sys.executable, "-c", script], capture_output=True, text=True)

@@ -71,7 +71,7 @@ class Pool:
         self._per_thread = BATCHES_PER_THREAD if is_ours else BATCHES_PER_FOREIGN_THREAD
         self._id = f"simstudy-{uuid4().hex}"
         self._submitted: dict[str, _Submitted] = {}
-        self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._news: queue.Queue[Callable[[], None]] = queue.Queue()
         """What Dask's threads leave for this one to do."""
 
     def __enter__(self) -> Callable[[], None]:

@@ -80,7 +80,7 @@ class RunnerProcess:
             stderr=subprocess.DEVNULL,
         )
         self._requests = cast(IO[bytes], self._process.stdin)
-        self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._chunks: queue.Queue[bytes] = queue.Queue()
         self._unread, self._is_greeted = b"", False
         self._output, self._output_cut = b"", 0
         self._output_lock, self._output_ended = threading.Lock(), threading.Event()
