@@ -54,7 +54,7 @@ def store_rows(study_file, out, replications):
     study, rng = open_study(study_file, replications=replications), np.random.default_rng(0)
     folder = Folder(out, print)
     with folder.writing(is_alone=True):
-        folder.save_study(study.text, study.copies, "0")
+        folder.save_study(study.text, study.copies)
         folder.save_outline(study.outline)
         writer, n_waiting = Writer(folder.parts, study.outline, "1-0"), 0
         for start in range(0, replications, ROWS_OF_A_BATCH):

@@ -8,11 +8,13 @@ from simstudy.experiment import Experiment, Sample
 
 if TYPE_CHECKING:
     from simstudy.analysis.compare import Comparison
+    from simstudy.api.batch.submitting import cancel, submit
     from simstudy.api.merging import merge
     from simstudy.api.planning import Plan, plan
     from simstudy.api.replaying import Replay, replay
     from simstudy.api.results import Results, load
     from simstudy.api.running import run
+    from simstudy.api.status import Status, status
 
 __all__ = [
     "Comparison",
@@ -23,11 +25,15 @@ __all__ = [
     "Results",
     "RunError",
     "Sample",
+    "Status",
+    "cancel",
     "load",
     "merge",
     "plan",
     "replay",
     "run",
+    "status",
+    "submit",
 ]
 
 # Imported on first use, so that `simstudy --help` and the workers start quickly.
@@ -36,11 +42,15 @@ _HOMES = {
     "Plan": "api.planning",
     "Replay": "api.replaying",
     "Results": "api.results",
+    "Status": "api.status",
+    "cancel": "api.batch.submitting",
     "load": "api.results",
     "merge": "api.merging",
     "plan": "api.planning",
     "replay": "api.replaying",
     "run": "api.running",
+    "status": "api.status",
+    "submit": "api.batch.submitting",
 }
 
 

@@ -25,12 +25,12 @@ SIMSTUDY = [sys.executable, "-m", "simstudy"]
 # The README's tests leave Dask's start-up out, and CI runs both.
 BACK_ENDS = [0, pytest.param(2, marks=pytest.mark.slow)]
 
-# A cheap experiment, which can be told through the environment to take time.
+# A cheap experiment, which can be told to take time, through the environment or by a file.
 TOY = """
 import os, time
 
 def generate(rng, n=5, sd=1.0):
-    time.sleep(float(os.environ.get("TOY_SECONDS", 0)))
+    time.sleep(float(os.environ.get("TOY_SECONDS", 0)) + 0.1 * os.path.exists("brake"))
     return rng.normal(0, sd, n)
 
 def mean(data, rng):

@@ -168,3 +168,11 @@ def test_a_runs_id_cannot_lead_out_of_the_folder():
     write(path, json.dumps(json.loads(path.read_text()) | {"id": "1-/../../../../escaped"}))
     assert merge("a").complete
     assert not list(Path().rglob("escaped*"))
+
+
+def test_a_target_whose_outline_is_lost_is_not_taken_for_a_new_folder():
+    run(toy(), "ours")
+    run(toy(seed=5), "theirs")
+    Path("ours/store/outline.json").unlink()
+    with pytest.raises(simstudy.InputError, match="run the study again"):
+        simstudy.merge(["theirs"], "ours")

@@ -1,6 +1,6 @@
-# simstudy run paper --cluster slurm.yaml
+# simstudy submit paper --cluster slurm.yaml
 kind: slurm
-jobs: 4              # worker jobs to keep running
+jobs: 4              # jobs that work at once
 cores: 16            # for each job, with one worker on each core
 memory: 16 GB        # for each job
 walltime: 01:00:00

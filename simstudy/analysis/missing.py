@@ -56,11 +56,17 @@ def is_filled(analysis: Analysis, share: Share) -> bool:
     return bool((analysis.counts == analysis.ends)[is_asked].all())
 
 
-def spans(analysis: Analysis, share: Share, run: str) -> Iterator[Span]:
-    """Yield what is missing. A faulty row is tried again, but only once in a run."""
+def runs_of(analysis: Analysis, attempt: str) -> list[int]:
+    """Return the position of the run `attempt`, and those of the jobs that it has submitted."""
+    runs = enumerate(analysis.current.runs)
+    return [index for index, run in runs if attempt in (run["id"], run.get("submitted_by"))]
+
+
+def spans(analysis: Analysis, share: Share, attempt: str) -> Iterator[Span]:
+    """Yield what is missing. A faulty row is tried again, unless it is from `attempt`'s runs."""
     methods, numbers = tuple(range(len(analysis.methods))), np.arange(analysis.wanted.max())
     has_rows = analysis.counts.reshape(-1, len(methods)).sum(axis=1) > 0
-    ours = [index for index, each in enumerate(analysis.current.runs) if each["id"] == run]
+    ours = runs_of(analysis, attempt)
     for scenario in np.flatnonzero(standing(analysis, share).to_compute).tolist():
         held = slice(share.firsts[scenario], analysis.wanted[scenario], share.step)
         if not has_rows[scenario]:

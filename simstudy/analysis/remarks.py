@@ -45,10 +45,9 @@ def partial(analysis: Analysis) -> str | None:
     return f"Partial results: {have:,} of {at_least}{analysis.n_wanted:,} rows."
 
 
-def remarks(analysis: Analysis) -> list[str]:
-    tally, outline = analysis.tally, analysis.outline
-    lines = _by_text(analysis, "error", "failed")
-    lines += _first(
+def failures(analysis: Analysis) -> list[str]:
+    outline = analysis.outline
+    return _by_text(analysis, "error", "failed") + _first(
         [
             f"Gave up on {analysis.methods[method]} at {outline.name_of(scenario)}: "
             f"its first {TRIAL} replications all failed."
@@ -56,6 +55,10 @@ def remarks(analysis: Analysis) -> list[str]:
         ],
         "given up",
     )
+
+
+def remarks(analysis: Analysis) -> list[str]:
+    tally, outline, lines = analysis.tally, analysis.outline, failures(analysis)
     if unconverged := tally.loc[tally["status"] == NOT_CONVERGED, "count"].sum():
         lines.append(
             f"{unconverged:,} of {analysis.n_rows:,} fits did not converge. "

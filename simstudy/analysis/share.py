@@ -1,7 +1,7 @@
 """The replications that a run is to compute: all of some scenarios, or a shard of those."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,14 +42,22 @@ class Share:
         return cls(firsts)
 
     def dealt(self, outline: Outline, costs: Sequence[float], shard: Shard) -> "Share":
-        """Return one shard's part. It follows from the study alone, so shards need not talk.
+        """Return one shard's part. It follows from the study alone, so shards need not talk."""
+        number, n_shards = shard
+        firsts = self.firsts.copy()
+        for scenario, turns in self.turns(outline, costs, n_shards):
+            firsts[scenario] = np.flatnonzero(turns == number)[0]
+        return Share(firsts, n_shards)
+
+    def turns(
+        self, outline: Outline, costs: Sequence[float], n_shards: int
+    ) -> Iterator[tuple[int, Array]]:
+        """Yield each scenario, with the order in which the shards take turns at its replications.
 
         What does not divide evenly goes to the shards with the least work, the costliest first.
         """
-        number, n_shards = shard
-        goal = outline.replications
+        goal, loads = outline.replications, np.zeros(n_shards)
         n_over = (goal if isinstance(goal, int) else goal.min) % n_shards
-        firsts, loads = self.firsts.copy(), np.zeros(n_shards)
         # The keys break ties, since equal guesses may hide costs that alternate through the grid.
         order = sorted(
             np.flatnonzero(self.firsts == 0).tolist(),
@@ -57,9 +65,8 @@ class Share:
         )
         for scenario in order:
             by_load = np.argsort(loads, kind="stable")
-            firsts[scenario] = np.flatnonzero(by_load == number - 1)[0]
+            yield scenario, by_load + 1
             loads[by_load[:n_over]] += max(costs[scenario], 1e-9)
-        return Share(firsts, n_shards)
 
     def holds(self, scenarios: Array, replications: Array) -> Array:
         return np.asarray(replications % self.step == self.firsts[scenarios])

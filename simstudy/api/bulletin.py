@@ -39,6 +39,10 @@ class Bulletin:
             "to end such fits, give the study a `timeout`."
         )
 
+    def stopped(self, step: Step, seconds: float) -> None:
+        row = self._row(step.scenario, step.methods[0], step.replication)
+        self._say(f"{row} was stopped: {step.stage} had taken {duration(seconds)}.")
+
     def cut_off(self, span: Span, times: int, seconds: float, *, is_dropped: bool) -> None:
         row = self._row(span.scenario, span.methods[0], int(span.replications[0]))
         cause = (

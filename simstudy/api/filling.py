@@ -14,22 +14,25 @@ from simstudy.analysis.share import Share
 from simstudy.api.bulletin import Bulletin
 from simstudy.api.checks.gate import Choice, Gate
 from simstudy.api.checks.probing import Prober
+from simstudy.api.checks.trust import Untrusted
 from simstudy.api.opening import Survey
 from simstudy.api.progress import Meter
 from simstudy.api.recording import Recorder
+from simstudy.api.results import open_results
 from simstudy.engine.backends.base import Backend, Run
 from simstudy.engine.backends.single import on_one_runner
 from simstudy.engine.interrupts import Interrupts
 from simstudy.engine.probes import Probes
 from simstudy.engine.queue import Queue
 from simstudy.errors import RunError
-from simstudy.model.batch import Span
+from simstudy.model.batch import Span, Step
 from simstudy.model.rows import TRIAL
 from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
 
 TICK_SECONDS = 0.2
+MOST_PASSES = 3
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,30 @@ class Request:
     interrupts: Interrupts
     say: Say
     quiet: bool
-    meanwhile: Callable[[], object]
+    meanwhile: Callable[[], object] = lambda: None
     """It is called when there is work for the workers, and must return at once."""
+    submitted_by: str | None = None
+
+
+def fill(request: Request) -> Analysis:
+    """Make passes until one has seen no file change."""
+    with request.interrupts.caught():
+        for _ in range(MOST_PASSES):
+            this = Pass(request)
+            try:
+                analysis = this.fill()
+                request.interrupts.check()
+            except (KeyboardInterrupt, Untrusted):
+                if this.has_begun and not request.shard:
+                    open_results(request.folder.path, request.say).report(figures=False)
+                raise
+            if not this.changed_files:
+                return analysis
+            request.say(f"{', '.join(this.changed_files[:5])} changed during the run.")
+    raise RunError(
+        f"{this.changed_files[0]} keeps changing, or the workers have another copy of it than this "
+        "machine. The rows that used it are left out"
+    )
 
 
 class Pass:
@@ -59,10 +84,13 @@ class Pass:
         self._recorder = Recorder(study, folder, [run["id"] for run in survey.runs], request.shard)
         self._record = self._recorder.record
         self._record["renamed"] = self._analysis.outline.history.renamed
+        if request.submitted_by:
+            self._record["submitted_by"] = request.submitted_by
         self._gate = Gate(study, self._record, request.say)
         self._meter, self._tick_at = Meter(quiet=request.quiet), 0.0
         self._trial_end = TRIAL * request.share.step
-        bulletin = Bulletin(study.outline, folder.output_log, request.say)
+        self._longest_running: tuple[Step, float] | None = None
+        self._bulletin = bulletin = Bulletin(study.outline, folder.output_log, request.say)
         self._queue = Queue(
             study.costs,
             self._recorder.add,
@@ -90,19 +118,38 @@ class Pass:
         self.changed_files: list[str] = []
 
     def fill(self) -> Analysis:
-        has_ended = False
         try:
             with self._workers:
                 self._check()
                 self._recorder.begin(self._request.origin, self._analysis.outline)
                 self.has_begun = True
                 self._compute()
-            has_ended = True
-        finally:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and self._longest_running:
+                self._bulletin.stopped(*self._longest_running)
             if self.has_begun:
-                self._recorder.end(self._queue.pace, is_hurried=not has_ended)
+                self._recorder.end(self._queue.pace, is_hurried=True)
                 self._recorder.save_history(self._survey().outline_of(self._request.study))
+            raise
+        self._recorder.end(self._queue.pace, is_hurried=False)
+        self._recorder.save_history(self._analysis.outline)
         return self._analysis
+
+    def prepare(self) -> tuple[str, list[Span]]:
+        """Check the code and store the study, for jobs to compute.
+
+        Returns this run's id, and what is missing. Only the jobs can check the stored rows, since
+        their environment may differ from this one.
+        """
+        self._refill()
+        for line in missing.outlook(self._analysis, self._request.share):
+            self._request.say(line)
+        with self._workers:
+            outline = self._request.study.outline
+            self._gate.before_storing(self._missing, Prober(outline, self._on_workers))
+        self._recorder.begin(self._request.origin, self._analysis.outline)
+        self._recorder.end(self._queue.pace, is_hurried=True)
+        return self._record["id"], self._missing
 
     def _check(self) -> None:
         request, outline = self._request, self._request.study.outline
@@ -163,7 +210,8 @@ class Pass:
         self._analysis = survey.analysis(survey.outline_of(self._request.study))
 
     def _refill(self) -> None:
-        self._missing = list(missing.spans(self._analysis, self._request.share, self._record["id"]))
+        attempt = self._request.submitted_by or self._record["id"]
+        self._missing = list(missing.spans(self._analysis, self._request.share, attempt))
         self._queue.refill(self._missing, missing.longest_successes(self._analysis))
 
     def _on_workers(self, work: Queue | Probes) -> None:
@@ -182,9 +230,15 @@ class Pass:
 
     def _tick(self) -> None:
         if monotonic() > self._tick_at:
-            pace = self._queue.pace
+            pace, meter = self._queue.pace, self._meter
             self._recorder.flush_if_due()
-            self._meter.update(pace.rows_done, pace.rows_left, pace.seconds_done, pace.seconds_left)
+            meter.update(pace.rows_done, pace.rows_left, pace.seconds_done, pace.seconds_left)
+            if self.has_begun:
+                jobs = self._run.worker_jobs
+                self._recorder.beat_if_due(meter.seconds_left, meter.seconds_in_all, jobs)
+            # The last reports have already put the stopped steps back.
+            if not self._request.interrupts.is_requested():
+                self._longest_running = self._queue.longest_running
             self._tick_at = monotonic() + TICK_SECONDS
 
     def _version_notes(self) -> list[str]:

@@ -8,13 +8,13 @@ from pathlib import Path
 from simstudy import software
 from simstudy.analysis import kinship
 from simstudy.analysis.kinship import Holding
+from simstudy.api.batch.chain import refuse_if_submitted
 from simstudy.api.results import Results, open_results, update_report
 from simstudy.errors import InputError
 from simstudy.model.outline import STUDY_FILE, History
 from simstudy.report import terminal
-from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
-from simstudy.store.merging import copy_results
+from simstudy.store.merging import copy_records, copy_rows
 from simstudy.store.provenance import RunRecord
 
 SHOWN = 6
@@ -58,7 +58,7 @@ def merge(
     >>> simstudy.merge(["share-1", "share-2"], "whole", figures=False).complete
     True
     """
-    say: Say = (lambda _: None) if quiet else terminal.say
+    say = terminal.voice(quiet=quiet)
     target = Folder(out, say)
     paths = [folders] if isinstance(folders, str | Path) else folders
     found = {each.path.resolve(): each for each in (Folder(path, say) for path in paths)}
@@ -69,17 +69,22 @@ def merge(
         if target.path.resolve().is_relative_to(source.path.resolve()):
             raise InputError(f"{target.path} is inside {source.path}; choose another --out")
     target.refuse_if_foreign()
-    holdings = {f: _holding(f) for f in ([*sources, target] if target.has_study else sources)}
+    refuse_if_submitted(target)
+    # Rows whose outline is lost cannot be compared, and `_holding` says so.
+    has_results = target.has_study or bool(target.parts.paths())
+    holdings = {f: _holding(f) for f in ([*sources, target] if has_results else sources)}
     if not holdings:
         target.outline()  # This says what is wrong with it.
     lead = kinship.widest(list(holdings.values()))
     _refuse_strangers(lead, list(holdings.values()))
     with target.writing(is_alone=True):
-        if target in holdings and (renamed := kinship.renamed(lead, holdings[target])):
-            copy_results(target, target, renamed)
+        if target in holdings:
+            copy_records(target, target, kinship.renamed(lead, holdings[target]))
         _adopt(lead, holdings, target)
         for source in sources:
-            copy_results(source, target, kinship.renamed(lead, holdings[source]))
+            # Records go first, since they say which rows do not count.
+            copy_records(source, target, kinship.renamed(lead, holdings[source]))
+        copy_rows(sources, target)
         target.runs.publish()
         most = max(each.outline.most_replications for each in holdings.values())
         if most > lead.outline.most_replications:
@@ -92,7 +97,7 @@ def merge(
 
 
 def _holding(folder: Folder) -> Holding:
-    outline = folder.outline_with(folder.runs.read() if folder.is_ours() else [])
+    outline, _ = folder.outline_and_runs()
     holding = Holding(str(folder.path), outline, folder.study_copies())
     if STUDY_FILE not in holding.copies:
         raise InputError(f"{folder.study / STUDY_FILE} is missing; run the study to restore it")
@@ -132,8 +137,8 @@ def _version_notes(runs: list[RunRecord]) -> Iterator[str]:
 def _adopt(lead: Holding, holdings: dict[Folder, Holding], target: Folder) -> None:
     """Give the target the lead's study."""
     home = next(folder for folder, holding in holdings.items() if holding is lead)
-    copies, runs = dict(lead.copies), target.runs.read()
-    target.save_study(copies.pop(STUDY_FILE).decode(), copies, runs[-1]["id"] if runs else "0")
+    copies = dict(lead.copies)
+    target.save_study(copies.pop(STUDY_FILE).decode(), copies)
     if target not in holdings:
         target.save_origin(home.origin())
     histories = [holding.outline.history for holding in holdings.values()]

@@ -13,7 +13,6 @@ from simstudy.api.history import history_of
 from simstudy.errors import InputError
 from simstudy.model.outline import Outline
 from simstudy.report.terminal import Say
-from simstudy.report.text import file_stem
 from simstudy.store.folder import Folder
 from simstudy.store.inventory import Inventory, inventory_of
 from simstudy.store.provenance import RunRecord
@@ -33,12 +32,6 @@ def open_study(
     if loaded.reference:
         read_reference(loaded.reference, loaded.outline)
     return loaded
-
-
-def folder_for(study: Study, out: str | Path | None, say: Say) -> Folder:
-    return Folder(
-        Path("results", file_stem(study.name, set(), lower=False)) if out is None else out, say
-    )
 
 
 @dataclass(frozen=True)
@@ -72,8 +65,7 @@ class Survey:
 
 def read_later(folder: Folder, say: Say) -> Callable[[], Analysis]:
     """Return a function that reads the rows of the study and the runs that a folder has now."""
-    runs = folder.runs.read() if folder.is_ours() else []
-    outline = folder.outline_with(runs)
+    outline, runs = folder.outline_and_runs()
     known = {run["id"] for run in runs}
     anchored = Folder(folder.path.absolute(), say)
 

@@ -7,11 +7,23 @@ from pathlib import Path
 from simstudy.api import bundled
 from simstudy.errors import InputError
 from simstudy.model.outline import Outline
+from simstudy.report.terminal import Say
+from simstudy.report.text import file_stem
 from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
 
 
-def origin_of(study: Study, folder: Folder, *, is_default_folder: bool) -> Path | None:
+def folder_for(study: Study, out: str | Path | None, say: Say) -> tuple[Folder, Path | None]:
+    """Return the study's result folder and its origin, or refuse a folder that is another's."""
+    default = Path("results", file_stem(study.name, set(), lower=False))
+    folder = Folder(default if out is None else out, say)
+    folder.refuse_if_foreign()
+    origin = _origin_of(study, folder, is_default_folder=out is None)
+    _refuse_other_study(study, origin, folder)
+    return folder, origin
+
+
+def _origin_of(study: Study, folder: Folder, *, is_default_folder: bool) -> Path | None:
     """Return the user's file that stands for the study, if one does."""
     if study.file is None:
         # Scripts that name one folder mean to share it.
@@ -23,7 +35,7 @@ def origin_of(study: Study, folder: Folder, *, is_default_folder: bool) -> Path 
     return None if file.parent == bundled.CONFIGS.resolve() else file
 
 
-def refuse_other_study(study: Study, origin: Path | None, folder: Folder) -> None:
+def _refuse_other_study(study: Study, origin: Path | None, folder: Folder) -> None:
     try:
         old = folder.outline()
     except InputError:  # The folder is new, or its outline is about to be restored.

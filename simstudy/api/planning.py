@@ -11,8 +11,8 @@ import pandas as pd
 from simstudy.analysis import missing
 from simstudy.analysis.share import Share
 from simstudy.api import footprint
-from simstudy.api.opening import StudySource, Survey, folder_for, open_study
-from simstudy.api.ownership import origin_of, refuse_other_study
+from simstudy.api.opening import StudySource, Survey, open_study
+from simstudy.api.ownership import folder_for
 from simstudy.api.pilot import pilot
 from simstudy.model import limits
 
@@ -83,9 +83,7 @@ def plan(
     """
     loaded = open_study(study, replications=replications, seed=seed)
     notes: list[str] = []
-    folder = folder_for(loaded, out, notes.append)
-    folder.refuse_if_foreign()
-    refuse_other_study(loaded, origin_of(loaded, folder, is_default_folder=out is None), folder)
+    folder, _ = folder_for(loaded, out, notes.append)
     survey, share = Survey.of(folder), Share.of(loaded.outline)
     analysis = survey.analysis(survey.outline_of(loaded))
     notes += missing.outlook(analysis, share)

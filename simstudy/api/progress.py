@@ -28,6 +28,8 @@ class Meter:
         self._quiet = quiet
         self._started = monotonic()
         self._line_at = FIRST_LINE_SECONDS
+        self.seconds_left: float | None = None
+        self.seconds_in_all: float | None = None
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -51,7 +53,9 @@ class Meter:
         share = min(
             seconds_done / (seconds_done + seconds_left), rows_done / (rows_done + rows_left)
         )
-        left = duration(seconds_left * max(elapsed, 1) / seconds_done)
+        self.seconds_left = seconds_left * max(elapsed, 1) / seconds_done
+        self.seconds_in_all = elapsed + self.seconds_left
+        left = duration(self.seconds_left)
         text = f"{rows_done:,} of {rows_done + rows_left:,} rows, about {left} left"
         self._bar.update(self._task, completed=share, description=text)
         if elapsed > self._line_at and not (self._has_bar or self._quiet):

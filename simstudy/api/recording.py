@@ -1,7 +1,9 @@
 """Storing a run's rows, each with the files that it may have used, and the run's record."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 
 from simstudy.engine.pace import Pace
 from simstudy.errors import InputError
@@ -12,6 +14,7 @@ from simstudy.model.usage import Usage
 from simstudy.model.values import merged
 from simstudy.store import provenance
 from simstudy.store.folder import Folder
+from simstudy.store.heartbeats import BEAT_SECONDS, Heartbeat
 from simstudy.store.writer import Writer
 from simstudy.studyfile.study import Study
 
@@ -22,7 +25,7 @@ SCRIPT_SUFFIXES = (".py", ".r", ".jl", ".m", ".sh", ".do", ".sas", ".stan", ".c"
 class Recorder:
     def __init__(self, study: Study, folder: Folder, earlier: list[str], shard: str | None) -> None:
         """`earlier` has the ids of the folder's runs, in order."""
-        self._study, self._folder, self._earlier = study, folder, earlier
+        self._study, self._folder, self._beat_at = study, folder, 0.0
         self.record = provenance.new_record(earlier, study.folder, shard)
         self._writer = Writer(folder.parts, study.outline, self.record["id"])
         self._stamped: set[tuple[str, str]] = set()
@@ -31,7 +34,7 @@ class Recorder:
 
     def begin(self, origin: Path | None, outline: Outline) -> None:
         folder, study = self._folder, self._study
-        folder.save_study(study.text, study.copies, self._earlier[-1] if self._earlier else "0")
+        folder.save_study(study.text, study.copies)
         folder.save_origin(origin)
         folder.save_outline(outline)
         folder.runs.save(self.record)
@@ -78,6 +81,13 @@ class Recorder:
         if self._writer.is_due:
             self.flush()
 
+    def beat_if_due(self, left: float | None, in_all: float | None, jobs: Sequence[str]) -> None:
+        """`left` and `in_all` are the run's estimated seconds, and `jobs` its workers'."""
+        if monotonic() > self._beat_at:
+            beat = Heartbeat(seconds_left=left, seconds_in_all=in_all, worker_jobs=list(jobs))
+            self._folder.heartbeats.save(self.record["id"], beat)
+            self._beat_at = monotonic() + BEAT_SECONDS
+
     def flush(self) -> None:
         # The record goes first, so that a kill leaves no row without its packages.
         if self._is_record_due:
@@ -92,6 +102,7 @@ class Recorder:
             if self.record["shard"] and not is_hurried:
                 compactor.join_all()
         finally:
+            self._folder.heartbeats.remove(self.record["id"])
             runs.save(provenance.ended(self.record, pace.rows_done, pace.compute_seconds))
             runs.publish()
             compactor.close(is_hurried=is_hurried)

@@ -95,7 +95,7 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     label = study.program.methods[method].label
     description = f"{label} at {study.outline.name_of(scenario)}, replication {replication}"
     survey = Survey.of(opened)
-    history = opened.outline_with(survey.runs).history
+    history = opened.outline_and_runs()[0].history
     analysis = survey.analysis(study.outline.model_copy(update={"history": history}))
     status, stored = _stored_row(analysis, scenario * len(analysis.methods) + method, replication)
 

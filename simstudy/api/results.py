@@ -117,7 +117,7 @@ class Results:
         """
         return self._analysis.summary.copy()
 
-    @property
+    @cached_property
     def complete(self) -> bool:
         """Whether every replication that was asked for is there, and none failed."""
         stands = missing.standing(self._analysis, self._asked or Share.of(self._analysis.outline))

@@ -9,19 +9,16 @@ from typing import Any
 from simstudy.analysis import missing
 from simstudy.analysis.frames import Analysis
 from simstudy.analysis.share import Share, read_shard
-from simstudy.api.checks.trust import Untrusted
-from simstudy.api.filling import Pass, Request
-from simstudy.api.opening import StudySource, folder_for, open_study
-from simstudy.api.ownership import origin_of, refuse_other_study
-from simstudy.api.results import Results, open_results, update_report
+from simstudy.api.batch.chain import refuse_if_submitted
+from simstudy.api.checks.gate import choice_of
+from simstudy.api.filling import Request, fill
+from simstudy.api.opening import StudySource, open_study
+from simstudy.api.ownership import folder_for
+from simstudy.api.results import Results, update_report
 from simstudy.engine.backends.choice import choose
 from simstudy.engine.interrupts import Interrupts
-from simstudy.errors import InputError, RunError
 from simstudy.model.matching import select
 from simstudy.report import terminal
-from simstudy.report.terminal import Say
-
-MOST_PASSES = 3
 
 
 def run(
@@ -108,19 +105,17 @@ def run(
     0    10     100  0.3
     1  1000     100  0.0
     """
-    say: Say = (lambda _: None) if quiet else terminal.say
-    if redo and keep:
-        raise InputError("give only one of redo and keep")
+    say = terminal.voice(quiet=quiet)
+    choice = choice_of(redo=redo, keep=keep)
     loaded = open_study(study, replications=replications, seed=seed)
     asked = share = Share.of(loaded.outline, select(loaded.outline, where or {}))
     if shard is not None:
         shard = read_shard(shard)
         share = asked.dealt(loaded.outline, loaded.costs, shard)
     backend = choose(workers, client, scheduler, cluster)
-    folder = folder_for(loaded, out, say)
-    folder.refuse_if_foreign()
-    origin = origin_of(loaded, folder, is_default_folder=out is None)
-    refuse_other_study(loaded, origin, folder)
+    folder, origin = folder_for(loaded, out, say)
+    if not shard:
+        refuse_if_submitted(folder)
     with folder.writing(is_alone=not shard):
         with ThreadPoolExecutor(1) as importer:
 
@@ -129,7 +124,7 @@ def run(
                 if figures and not shard:
                     importer.submit(import_module, "simstudy.report.figures.plots")
 
-            analysis = _fill(
+            analysis = fill(
                 Request(
                     loaded,
                     origin,
@@ -138,7 +133,7 @@ def run(
                     folder,
                     backend,
                     is_local=client is scheduler is cluster is None,
-                    choice="redo" if redo else "keep" if keep else None,
+                    choice=choice,
                     interrupts=Interrupts(),
                     say=say,
                     quiet=quiet,
@@ -164,23 +159,3 @@ def _after_shard(analysis: Analysis) -> str:
     if isinstance(analysis.outline.replications, int):
         return line
     return f"{line} If the precision is not met by then, run the shards again for the next round."
-
-
-def _fill(request: Request) -> Analysis:
-    with request.interrupts.caught():
-        for _ in range(MOST_PASSES):
-            this = Pass(request)
-            try:
-                analysis = this.fill()
-                request.interrupts.check()
-            except (KeyboardInterrupt, Untrusted):
-                if this.has_begun and not request.shard:
-                    open_results(request.folder.path, request.say).report(figures=False)
-                raise
-            if not this.changed_files:
-                return analysis
-            request.say(f"{', '.join(this.changed_files[:5])} changed during the run.")
-    raise RunError(
-        f"{this.changed_files[0]} keeps changing, or the workers have another copy of it than this "
-        "machine. The rows that used it are left out"
-    )

@@ -1,6 +1,7 @@
 """The commands: parse, call the Python API, print. Heavy imports wait until one is chosen."""
 
 import faulthandler
+import shlex
 import sys
 import traceback
 from collections.abc import Iterator
@@ -33,6 +34,15 @@ Study = Annotated[
 Dir = Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: results/<name>.")]
 Override = Annotated[int | None, typer.Option(metavar="N", help="In place of the study's.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FACTOR=VALUE", help="Compute only these scenarios. May be repeated."),
+]
+Redo = Annotated[
+    bool, typer.Option("--redo", help="If stored rows differ now, compute them again.")
+]
+Keep = Annotated[bool, typer.Option("--keep", help="If stored rows differ now, use them anyway.")]
+Figures = Annotated[bool, typer.Option(help="Draw the figures.")]
 
 
 @contextmanager
@@ -65,7 +75,9 @@ def _show(results: "simstudy.Results") -> None:
         say(f"\n{tables}\n")
     remarks = results.remarks
     if results.n_failed:
-        remarks.append(f"For a row's traceback: simstudy replay {results.folder} ID")
+        remarks.append(
+            f"For a row's traceback: simstudy replay {shlex.quote(str(results.folder))} ID"
+        )
     for line in filter(
         None, [*remarks, f"Report: {results.folder / 'report.html'}", results.verdict]
     ):
@@ -79,10 +91,7 @@ def run(
     out: Out = None,
     replications: Override = None,
     seed: Override = None,
-    where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FACTOR=VALUE", help="Compute only these scenarios. May be repeated."),
-    ] = None,
+    where: Where = None,
     shard: Annotated[
         str | None,
         typer.Option(
@@ -102,13 +111,9 @@ def run(
     cluster: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Start workers on a batch system.")
     ] = None,
-    redo: Annotated[
-        bool, typer.Option("--redo", help="If stored rows differ now, compute them again.")
-    ] = False,
-    keep: Annotated[
-        bool, typer.Option("--keep", help="If stored rows differ now, use them anyway.")
-    ] = False,
-    figures: Annotated[bool, typer.Option(help="Draw the figures.")] = True,
+    redo: Redo = False,
+    keep: Keep = False,
+    figures: Figures = True,
 ) -> None:
     """Compute what is missing of a study, and write its report."""
     results = simstudy.run(
@@ -130,6 +135,50 @@ def run(
     else:
         say("\n".join(results.remarks))
     raise typer.Exit(0 if results.complete else FAILED)
+
+
+@app.command()
+@_exit_statuses()
+def submit(
+    study: Study,
+    cluster: Annotated[Path, typer.Option(metavar="FILE", help="Describes a job, and how many.")],
+    out: Out = None,
+    replications: Override = None,
+    seed: Override = None,
+    where: Where = None,
+    redo: Redo = False,
+    keep: Keep = False,
+    figures: Figures = True,
+) -> None:
+    """Hand a study to SLURM as a job array that ends with the report, and return."""
+    folder = simstudy.submit(
+        study,
+        out,
+        cluster=cluster,
+        replications=replications,
+        seed=seed,
+        where=_levels(where or []),
+        redo=redo,
+        keep=keep,
+        figures=figures,
+    )
+    say(f"To follow it: simstudy status {shlex.quote(str(folder))}")
+    say(f"The report will be {folder / 'report.html'}")
+
+
+@app.command()
+@_exit_statuses()
+def status(folder: Dir) -> None:
+    """Show what is done, failed and missing, the jobs, and the time left."""
+    say(str(simstudy.status(folder)))
+
+
+@app.command()
+@_exit_statuses()
+def cancel(folder: Dir) -> None:
+    """End a folder's submitted jobs for good. What they have finished is kept."""
+    count = simstudy.cancel(folder)
+    say(f"Jobs ended: {count:,}." if count else f"{folder} has no submitted job in the queue.")
 
 
 @app.command()
@@ -171,7 +220,7 @@ def report(folder: Dir) -> None:
 def merge(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Result folders.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one to add to.")],
-    figures: Annotated[bool, typer.Option(help="Draw the figures.")] = True,
+    figures: Figures = True,
 ) -> None:
     """Join result folders of one study, and write the report. They are left as they are."""
     _show(simstudy.merge(folders, out, figures=figures))
@@ -230,7 +279,7 @@ def init(
     from simstudy.cli import catalog
 
     path = catalog.init(name, folder)
-    say(f"Wrote {path}. Edit it, then: simstudy run {path}")
+    say(f"Wrote {path}. Edit it, then: simstudy run {shlex.quote(str(path))}")
 
 
 @app.command("list")

@@ -37,10 +37,12 @@ class Interrupts:
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _handle(self, *_: Any) -> None:
-        if self._requested_at is None:
-            self._requested_at = monotonic()
-        elif monotonic() - self._requested_at > ECHO_SECONDS:
+        if self._requested_at is not None and monotonic() - self._requested_at > ECHO_SECONDS:
             raise KeyboardInterrupt
+        self.request()
+
+    def request(self) -> None:
+        self._requested_at = self._requested_at or monotonic()
 
     def is_requested(self) -> bool:
         return self._requested_at is not None

@@ -81,6 +81,12 @@ class Queue:
         """Whether the round is over."""
         return not self._out and not any(self._backlog.lines[: self._last_rank + 1])
 
+    @property
+    def longest_running(self) -> tuple[Step, float] | None:
+        """The step that has outlasted its batch by most, and its seconds."""
+        steps = [(c.running, c.running_seconds) for c in self._out.values() if c.running]
+        return max(steps, key=lambda pair: pair[1], default=None)
+
     def take(self, workers: int) -> Batch | None:
         """Return the next batch for one of `workers`, or None if there is none just now."""
         lines, time_limit = self._backlog.lines, 2 * longest_batch(workers)

@@ -22,3 +22,7 @@ def say(text: str) -> None:
     # A closed terminal, or a closed pipe as after `| head`, is no reason to stop a run.
     with suppress(OSError):
         print(printable(text), flush=True)
+
+
+def voice(*, quiet: bool) -> Say:
+    return (lambda _: None) if quiet else say

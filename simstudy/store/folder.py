@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from simstudy.model.outline import STUDY_FILE, Outline
 from simstudy.model.usage import relative_path
 from simstudy.store import files
 from simstudy.store.files import as_json, write_atomically, write_if_different
+from simstudy.store.heartbeats import Heartbeats
 from simstudy.store.outputs import Outputs
 from simstudy.store.parts import Parts
 from simstudy.store.provenance import RunRecord
@@ -35,6 +36,8 @@ class Folder:
         self.store = self.path / "store"
         self.runs = Runs(self.store / "runs", self.path / "provenance.json", self._on_damage)
         self.parts = Parts(self.store / "parts", self._on_damage, self.runs.format_1_ids)
+        self.heartbeats = Heartbeats(self.store / "heartbeats")
+        self.submission = self.store / "submission"
         self._outline = self.store / "outline.json"
         self._origin = self.store / "origin"
         self._say = say
@@ -107,6 +110,8 @@ class Folder:
             # From here on release 0.1.0 refuses it, so it never sees half a migration.
             self._mark()
             files.remove_temporaries(self.path)
+            if is_alone:
+                self.heartbeats.clear()
             self.runs.restore()
             self._convert_format_1()
             yield
@@ -155,14 +160,15 @@ class Folder:
             path.replace(aside)
         self._say(f"{path.name} is damaged; set aside in {aside.parent}. What is lost is redone.")
 
-    def save_study(self, text: str, copies: Mapping[str, bytes], last_run: str) -> None:
+    def save_study(self, text: str, copies: Mapping[str, bytes]) -> None:
         """Keep the study file's `text` beside `copies` of all that it names.
 
-        What they replace made the rows up to `last_run`, so it is kept under that id.
+        What they replace made the rows up to the last run, so it is kept under that run's id.
         """
         for name, content in {**copies, STUDY_FILE: text.encode()}.items():
             path = self.study / name
             if path.is_file() and (before := path.read_bytes()) != content:
+                last_run = ["0", *(run["id"] for run in self.runs.read())][-1]
                 write_atomically(self.store / "earlier" / last_run / name, before)
             write_if_different(path, content)
 
@@ -210,11 +216,14 @@ class Folder:
         content = os.fsencode(self.seen_from_here(origin)) if origin else b""
         write_if_different(self._origin, content)
 
-    def outline_with(self, runs: Sequence[RunRecord]) -> Outline:
+    def outline_and_runs(self) -> tuple[Outline, list[RunRecord]]:
+        """Return the outline, with all that the runs have found out, and their records."""
+        # A run saves the outline before its record, so this order finds the newest run's.
+        runs = self.runs.read() if self.is_ours() else []
         outline = self.outline()
         history = with_findings(outline.history, runs)
         history = history.model_copy(update={"files": files_of_unended(runs) | history.files})
-        return outline.model_copy(update={"history": history})
+        return outline.model_copy(update={"history": history}), runs
 
     def outline(self) -> Outline:
         if not self.is_ours():

@@ -1,8 +1,8 @@
 """Copying one folder's rows and records into another. Doing it twice changes nothing."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -15,19 +15,14 @@ from simstudy.store.schema import combinations
 _KEPT_FILES = ("drawings/[!.]*", "scripts/[!.]*", "earlier/**/[!.]*")
 
 
-def copy_results(source: Folder, target: Folder, renamed: Mapping[str, str]) -> None:
+def copy_records(source: Folder, target: Folder, renamed: Mapping[str, str]) -> None:
     """`renamed` gives fingerprints of the source's rows as the target's study has them."""
-    # Records go first, since they say which rows do not count.
     known = {record["id"]: record for record in target.runs.read()}
     for record in source.runs.read():
         if renamed:
             record["renamed"] = record.get("renamed", {}) | dict(renamed)
         if (other := known.get(record["id"])) is None or _progress(record) > _progress(other):
             target.runs.save(record)
-    _copy_rows(source.parts, target.parts)
-    for path in (path for pattern in _KEPT_FILES for path in source.store.glob(pattern)):
-        if path.is_file():
-            write_if_different(target.store / path.relative_to(source.store), path.read_bytes())
 
 
 def _progress(record: RunRecord) -> tuple[bool, int]:
@@ -35,19 +30,30 @@ def _progress(record: RunRecord) -> tuple[bool, int]:
     return bool(record["ended"]), len(as_json(record | {"run": 0}))
 
 
-def _copy_rows(source: Parts, target: Parts) -> None:
+def copy_rows(sources: Iterable[Folder], target: Folder) -> None:
+    """Copy the rows, and the files that are kept with them."""
     # The target may have compacted what an earlier merge brought, so names do not tell.
-    ours, theirs = _checksums(target), _checksums(source)
+    present = set(_checksums(target.parts).items())
+    for source in sources:
+        theirs = set(_checksums(source.parts).items())
+        _copy_parts(source.parts, target.parts, {run for run, _ in theirs - present})
+        present |= theirs
+        for path in (path for pattern in _KEPT_FILES for path in source.store.glob(pattern)):
+            if path.is_file():
+                write_if_different(target.store / path.relative_to(source.store), path.read_bytes())
 
-    def copy(part: Part) -> Iterator[Path]:
-        if any(ours[run] != theirs[run] or not ours[run] for run, _ in _run_checksums(part)):
-            if part.is_format_1:
-                target.add_converted(part)
-            else:
+
+def _copy_parts(source: Parts, target: Parts, runs: set[str]) -> None:
+    def wanted(part: Part) -> list[Part]:
+        return [part] if any(run in runs for run, _ in _run_checksums(part)) else []
+
+    # A run may still be compacting the source, and `scan` then finds the joined part.
+    for part in source.scan(wanted):
+        if part.is_format_1:
+            target.add_converted(part)
+        else:
+            with suppress(FileNotFoundError):
                 target.add(part.path.read_bytes())
-        yield part.path
-
-    list(source.scan(copy))
 
 
 def _checksums(parts: Parts) -> Counter[str]:

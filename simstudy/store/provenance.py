@@ -29,6 +29,8 @@ class RunRecord(Machine):
     compute_seconds: NotRequired[float]
     # Format 1 lacks the rest.
     shard: NotRequired[str | None]
+    submitted_by: NotRequired[str]
+    """The id of the `submit` whose job this run was."""
     workers: NotRequired[list[Machine]]
     """Each kind of machine that computed some of its rows."""
     packages: NotRequired[dict[str, str]]

@@ -13,7 +13,7 @@ from simstudy.api.checks.reuse import Mismatch, changed_packages, check_reuse
 from simstudy.api.checks.sampling import reusable_rows, sample_of
 from simstudy.api.checks.trust import REPLICATIONS, Untrusted, check_trust
 from simstudy.engine import patience
-from simstudy.errors import RunError
+from simstudy.errors import InputError, RunError
 from simstudy.model import limits
 from simstudy.model.batch import Span
 from simstudy.report.terminal import Say
@@ -26,6 +26,12 @@ SHOWN = 4
 # Among this many rows of each cell, some replications should have all their methods.
 LOOKED_AT = 100
 SKIPPED = "The stored rows were not computed again as a check, since that would be costly."
+
+
+def choice_of(*, redo: bool, keep: bool) -> Choice:
+    if redo and keep:
+        raise InputError("give only one of redo and keep")
+    return "redo" if redo else "keep" if keep else None
 
 
 class Gate:

@@ -1,6 +1,6 @@
 """What a back end is. One starts only when there is work for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,8 @@ class Run:
     """A back end calls this often while it waits."""
     logs: Path
     keep_output: Callable[[str], None]
+    worker_jobs: Sequence[str] = ()
+    """The ids that a batch system has given to the back end's jobs."""
 
     def scenarios_of(self, batch: Batch) -> dict[int, Scenario]:
         return {span.scenario: self.scenarios[span.scenario] for span in batch.spans}

@@ -24,10 +24,10 @@ def choose(
     if workers is client is scheduler is cluster is None:
         return on_this_machine
     # Imported here, since Dask takes a while to load and the two above may do without it.
-    from simstudy.engine.backends import batch_system, local, running_cluster
+    from simstudy.engine.backends import batch_system, cluster_file, local, running_cluster
 
     if cluster is not None:
-        return partial(batch_system.on_batch_system, batch_system.read_cluster_file(Path(cluster)))
+        return partial(batch_system.on_batch_system, cluster_file.read_cluster_file(Path(cluster)))
     if scheduler is not None:
         return partial(running_cluster.on_scheduler, running_cluster.contact_for(str(scheduler)))
     if client is not None:

@@ -4,8 +4,6 @@ dask-jobqueue's `scale` logs a failed submission instead of raising it, and neit
 `adapt` replaces an expired job of several workers. So its jobs are submitted from here.
 """
 
-import os
-import subprocess
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Self
 
+from simstudy.engine import slurm
 from simstudy.errors import RunError
 
 TEND_SECONDS = 1.0
@@ -31,21 +30,15 @@ class _Submitted:
     """When one of its workers was last connected, or had a reason not to be."""
 
 
-def slurm_queue() -> dict[str, set[str]] | None:
+def _slurm_states() -> dict[str, set[str]] | None:
     """Return the states of the user's jobs by id, or None if SLURM does not answer."""
-    # These variables would filter the list. %F is the id that sbatch gave, also for an array.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
-    command = ["squeue", "--me", "--all", "--noheader", "--format=%F %T"]
     try:
-        listing = subprocess.run(
-            command, capture_output=True, text=True, timeout=60, check=True, env=environment
-        )
-    except (OSError, subprocess.SubprocessError):
+        jobs = slurm.queue()
+    except RunError:
         return None
     states: dict[str, set[str]] = {}
-    for line in listing.stdout.splitlines():
-        job, _, state = line.strip().partition(" ")
-        states.setdefault(job, set()).add(state)
+    for job in jobs:
+        states.setdefault(job.id, set()).add(job.state)
     return states
 
 
@@ -71,6 +64,10 @@ class WorkerJobs:
         with self._lock:
             for entry in self._submitted.values():
                 self._cluster.sync(entry.job.close)
+
+    @property
+    def ids(self) -> list[str]:
+        return [entry.job.job_id for entry in list(self._submitted.values())]
 
     def check(self) -> None:
         """Raise what has stopped the tending, if anything has."""
@@ -104,7 +101,7 @@ class WorkerJobs:
         if not silent or now < self._list_at:
             return []
         is_slurm = self._cluster.job_cls.submit_command == "sbatch"
-        queued = slurm_queue() if is_slurm else None
+        queued = _slurm_states() if is_slurm else None
         self._list_at = monotonic() + QUEUE_POLL_SECONDS
         ended = []
         for name, entry in silent.items():

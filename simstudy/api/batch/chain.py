@@ -1,0 +1,110 @@
+"""A submission's jobs in SLURM's queue. A round is an array of shards, and then a closing job."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from simstudy.engine import slurm
+from simstudy.engine.slurm import QueuedJob
+from simstudy.errors import InputError, RunError
+from simstudy.model.values import digest
+from simstudy.store.folder import Folder
+from simstudy.store.log import end_of_log
+from simstudy.store.submission import Round, Submission
+
+SHARD, CLOSING = "shard", "closing"
+# SLURM sends USR1 this long before the time limit, or up to a minute sooner.
+WARNING_SECONDS = 15
+# The second task runs only if the first dies before it has handed on.
+CLOSING_TASKS = (1, 2)
+SHORT_WAIT_SECONDS = 10.0
+
+
+def place_of(folder: Folder) -> str:
+    return digest(ascii(str(folder.path.resolve())))
+
+
+class Chain:
+    """Jobs are known by their names, so none is lost track of, whenever its submitter dies."""
+
+    def __init__(self, folder: Folder, submission: Submission) -> None:
+        self.folder, self.submission, terms = folder, submission, submission.terms
+        self._prefix = f"{terms.job_name}-{terms.run[-6:]}-"
+        self.logs = folder.path / terms.logs
+
+    @classmethod
+    def of(cls, folder: Folder) -> Self | None:
+        submission = Submission.find(folder.submission)
+        return cls(folder, submission) if submission else None
+
+    def name(self, number: int, role: str) -> str:
+        return f"{self._prefix}round{number}-{role}"
+
+    def log(self, number: int, role: str, task: int) -> Path:
+        return self.logs / f"{self.name(number, role)}-{task}.log"
+
+    @property
+    def is_at_home(self) -> bool:
+        """Whether the folder is still the one that the jobs write to, and no copy of it."""
+        return self.submission.terms.folder == place_of(self.folder)
+
+    @property
+    def may_have_jobs(self) -> bool:
+        return self.is_at_home and not self.submission.ending()
+
+    def among(self, queue: list[QueuedJob]) -> list[QueuedJob]:
+        return [job for job in queue if job.name.startswith(self._prefix)]
+
+    def start(self, due: Round) -> None:
+        """Submit those of a round's jobs that are not in the queue."""
+        queued = {job.name: job.id for job in slurm.queue()}
+        if self.name(due.number, CLOSING) in queued:
+            return
+        array = queued.get(self.name(due.number, SHARD)) or self._submit(
+            due.number, SHARD, _as_ranges(due.shards), f"--signal=B:USR1@{WARNING_SECONDS}"
+        )
+        one_by_one = f"{_as_ranges(list(CLOSING_TASKS))}%1"
+        after = f"--dependency=afterany:{array}"
+        self._submit(due.number, CLOSING, one_by_one, after, "--cpus-per-task=1")
+
+    def _submit(self, number: int, role: str, tasks: str, *options: str) -> str:
+        self.logs.mkdir(parents=True, exist_ok=True)
+        pattern = f"{str(self.logs.resolve()).replace('%', '%%')}/%x-%a.log"
+        ours = [
+            f"--job-name={self.name(number, role)}",
+            f"--array={tasks}",
+            f"--output={pattern}",
+            f"--error={pattern}",
+            "--open-mode=append",
+        ]
+        arguments = self.submission.terms.run, role, str(number)
+        return slurm.submit([*ours, *options], self.submission.script(), *arguments)
+
+    def failures(self, of: Round, jobs: list[QueuedJob]) -> list[str]:
+        """Say which shards have ended badly, with the end of one's log. `jobs` are still queued."""
+        queued = {job.task for job in jobs if job.name == self.name(of.number, SHARD)}
+        ended = {k: v for k, v in self.submission.outcomes(of).items() if str(k) not in queued}
+        lines = []
+        for outcome, text in (("error", "Ended with an error"), ("cut off", "Cut off")):
+            if shards := [shard for shard in ended if ended[shard] == outcome]:
+                lines.append(f"{text} in round {of.number}: shard {_as_ranges(shards)}.")
+                lines.append(end_of_log(self.log(of.number, SHARD, shards[0])))
+        return lines
+
+
+def _as_ranges(numbers: list[int]) -> str:
+    present = set(numbers)
+    firsts = (number for number in numbers if number - 1 not in present)
+    lasts = (number for number in numbers if number + 1 not in present)
+    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
+
+
+def refuse_if_submitted(folder: Folder) -> None:
+    # Like the folder's lock this only saves repeated work, so it can do without SLURM's answer.
+    with suppress(RunError):
+        chain = Chain.of(folder)
+        if chain and chain.may_have_jobs and chain.among(slurm.queue(SHORT_WAIT_SECONDS)):
+            raise InputError(
+                f"submitted jobs are using {folder.path}; wait for them, or end them with "
+                "`simstudy cancel`"
+            )

@@ -1,0 +1,111 @@
+"""The job after a round's shards. It submits the next round, or else writes the report."""
+
+import time
+
+import numpy as np
+
+from simstudy.analysis import missing
+from simstudy.analysis.frames import Analysis
+from simstudy.api.batch.chain import CLOSING, SHARD, Chain
+from simstudy.api.batch.order import Order
+from simstudy.api.opening import Survey
+from simstudy.api.results import Results, update_report
+from simstudy.engine import slurm
+from simstudy.errors import RunError
+from simstudy.report.terminal import say
+from simstudy.store.compaction import Compactor
+from simstudy.store.log import end_of_log
+from simstudy.store.submission import Round
+
+# Preemption or a dead node may cut a whole round off before it stores a row.
+MOST_FRUITLESS = 3
+RETRY_SECONDS, MOST_TRIES = 15.0, 120
+
+
+def close(chain: Chain, order: Order, number: int) -> None:
+    """Any part of this may be done twice, since the job may be cut off and run again."""
+    submission = chain.submission
+    if (last := submission.last_round()) is None:
+        raise RunError(f"a file is missing from {chain.folder.submission}; submit again")
+    following = _review(chain, order, last) if last.number == number else last
+    if following and following.number == number + 1:
+        submission.save_round(following)
+        _start_patiently(chain, following)
+    slurm.cancel("--me", "--state=PENDING", f"--name={chain.name(number, CLOSING)}")
+
+
+def _review(chain: Chain, order: Order, last: Round) -> Round | None:
+    """Return the next round, or write the report and end the submission."""
+    folder, attempt = chain.folder, chain.submission.terms.run
+    with folder.writing(is_alone=False):
+        compactor = Compactor(folder.parts)
+        compactor.offer(folder.parts.paths())
+        compactor.close(is_hurried=False)
+        survey = Survey.of(folder)
+        analysis = survey.analysis(survey.outline_of(order.study))
+        folder.save_outline(analysis.outline)
+        ours = missing.runs_of(analysis, attempt)
+        rows = sum(int(np.isin(some["run"], ours).sum()) for some in analysis.stream("run"))
+        fruitless = 0 if rows > last.rows_before else last.fruitless_before + 1
+        shards = order.shards_for(missing.spans(analysis, order.asked, attempt))
+        problem = _reason_to_stop(chain, last, fruitless, has_work=bool(shards))
+        if shards and not problem:
+            say(f"{analysis.n_rows:,} rows are stored. Round {last.number + 1} goes on from there.")
+            return Round(
+                number=last.number + 1, shards=shards, rows_before=rows, fruitless_before=fruitless
+            )
+        _report(chain, order, analysis)
+        ending = problem or "The submitted jobs have finished, and written the report."
+        say(ending)
+        chain.submission.end(ending)
+        return None
+
+
+def _reason_to_stop(chain: Chain, last: Round, fruitless: int, *, has_work: bool) -> str | None:
+    outcomes = chain.submission.outcomes(last)
+    examples = {outcome: shard for shard, outcome in reversed(outcomes.items())}
+    if not fruitless or not (has_work or "error" in examples):
+        return None
+    if shard := examples.get("error"):
+        why = "its jobs end with an error."
+    elif shard := examples.get("out of time"):
+        why = (
+            "a replication is longer than the wall time. Give the cluster file a longer "
+            "`walltime`, or the study a `timeout` that is minutes shorter, and submit again."
+        )
+    elif shard := examples.get("cut off"):
+        if fruitless < MOST_FRUITLESS:
+            return None
+        why = (
+            f"its jobs were cut off {fruitless} times in a row. They may need more `memory`, or be "
+            "preempted before a replication ends."
+        )
+    else:
+        shard = last.shards[0]
+        why = "the rows that its jobs compute do not count. A file that they use may be changing."
+    log = end_of_log(chain.log(last.number, SHARD, shard))
+    return f"Stopped, since round {last.number} added nothing: {why}\n{log}"
+
+
+def _report(chain: Chain, order: Order, analysis: Analysis) -> None:
+    if order.figures:
+        from simstudy.api.drawings import draw_missing
+
+        draw_missing(order.study, analysis, chain.folder, say)
+    results = Results(chain.folder, lambda: analysis, order.asked)
+    update_report(results, figures=order.figures, say=say)
+
+
+def _start_patiently(chain: Chain, due: Round) -> None:
+    """SLURM has taken the same jobs before, so a refusal should pass."""
+    for tries in range(1, MOST_TRIES + 1):
+        if chain.submission.ending():
+            return
+        try:
+            chain.start(due)
+            return
+        except RunError as error:
+            if tries == MOST_TRIES:
+                raise
+            say(f"Round {due.number} cannot be submitted yet: {error}")
+            time.sleep(RETRY_SECONDS)

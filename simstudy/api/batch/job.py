@@ -1,0 +1,82 @@
+"""What a submitted job runs. Its arguments are the folder, the submission, a role and a round."""
+
+import os
+import pickle
+import signal
+import sys
+
+from simstudy import patches, software
+from simstudy.api.batch.chain import SHARD, Chain
+from simstudy.api.batch.closing import close
+from simstudy.api.batch.order import Order
+from simstudy.api.filling import Request, fill
+from simstudy.engine.backends.choice import choose
+from simstudy.engine.interrupts import Interrupts
+from simstudy.errors import InputError, RunError
+from simstudy.report.terminal import say
+from simstudy.store.folder import Folder
+
+
+def main(path: str, run: str, role: str, number: str) -> None:
+    chain = Chain.of(Folder(path, say))
+    if chain is None or chain.submission.terms.run != run or chain.submission.ending():
+        say("The submission has ended, or its folder is gone.")
+        return
+    if changes := software.differences(chain.submission.terms.versions):
+        problem = f"Stopped: it was submitted with {changes}. Submit it again."
+        chain.submission.end(problem)
+        sys.exit(problem)
+    if role == SHARD:
+        _run_shard(chain, int(number), int(os.environ["SLURM_ARRAY_TASK_ID"]))
+    else:
+        close(chain, pickle.loads(chain.submission.order()), int(number))
+
+
+def _run_shard(chain: Chain, number: int, shard: int) -> None:
+    submission, interrupts = chain.submission, Interrupts()
+
+    def on_warning(*_: object) -> None:
+        interrupts.request()
+        submission.save_outcome(number, shard, "out of time")
+
+    signal.signal(signal.SIGUSR1, on_warning)
+    try:
+        _compute(chain, pickle.loads(submission.order()), shard, interrupts)
+    except KeyboardInterrupt:
+        say("This job is ending before its share is done. What had finished is stored.")
+    except Exception:
+        # A signal reaches the workers too, and what they then say is no fault of the study.
+        if not interrupts.is_requested():
+            submission.save_outcome(number, shard, "error")
+        raise
+    else:
+        submission.save_outcome(number, shard, "done")
+        say("This shard is done.")
+
+
+def _compute(chain: Chain, order: Order, shard: int, interrupts: Interrupts) -> None:
+    study = order.study
+    request = Request(
+        study,
+        order.origin,
+        order.asked.dealt(study.outline, study.costs, (shard, order.n_shards)),
+        f"{shard}/{order.n_shards}",
+        chain.folder,
+        choose(order.cores if order.cores > 1 else 0, None, None, None),
+        is_local=True,
+        choice=order.choice,
+        interrupts=interrupts,
+        say=say,
+        quiet=False,
+        submitted_by=chain.submission.terms.run,
+    )
+    with chain.folder.writing(is_alone=False):
+        fill(request)
+
+
+if __name__ == "__main__":
+    patches.collect_garbage_rarely()
+    try:
+        main(*sys.argv[1:])
+    except (InputError, RunError) as error:
+        sys.exit(f"Error: {error}")

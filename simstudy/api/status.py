@@ -1,0 +1,158 @@
+"""How far a folder's study has come, and what is working on it. It runs no user's code."""
+
+from collections import Counter
+from dataclasses import astuple, dataclass, field, fields
+from pathlib import Path
+from statistics import mean
+
+import pandas as pd
+
+from simstudy.analysis import remarks
+from simstudy.api.batch.chain import CLOSING, CLOSING_TASKS, SHARD, SHORT_WAIT_SECONDS, Chain
+from simstudy.api.opening import read_later
+from simstudy.engine import slurm
+from simstudy.engine.slurm import QueuedJob
+from simstudy.errors import RunError
+from simstudy.report.terminal import duration
+from simstudy.store.folder import Folder
+from simstudy.store.heartbeats import Heartbeat
+from simstudy.store.log import end_of_log
+
+
+@dataclass(frozen=True)
+class Status:
+    """A result folder at one moment, as `status` returns it. Print it to read it.
+
+    Attributes
+    ----------
+    n_done, n_failed, n_missing : int
+        The study's rows. With a precision, the missing ones are those up to the next checkpoint.
+    n_running : int
+        The runs and shards that are computing now, on any machine.
+    seconds_left : float or None
+        Their estimate of the time left, without any wait in the queue.
+    jobs : DataFrame
+        The folder's jobs in SLURM's queue, with `id`, `task`, `state`, `reason` and `name`.
+    notes : list of str
+        Why rows failed, how a submission ended, and the end of a failed job's log.
+    """
+
+    n_done: int
+    n_failed: int
+    n_missing: int
+    n_running: int
+    seconds_left: float | None
+    jobs: pd.DataFrame = field(repr=False)
+    notes: list[str]
+
+    def __str__(self) -> str:
+        lines = [
+            f"Rows: {self.n_done:,} done, {self.n_failed:,} failed, {self.n_missing:,} missing."
+        ]
+        if self.n_running:
+            left = self.seconds_left
+            estimate = "not known yet" if left is None else f"about {duration(left)}"
+            lines.append(f"Runs at work: {self.n_running:,}. Time left: {estimate}.")
+        elif self.n_missing and self.jobs.empty:
+            lines.append("No run is at work. `run` or `submit` goes on from here.")
+        for (number, name), tasks in self.jobs.groupby(["id", "name"], sort=False):
+            states = Counter(map(_in_words, tasks["state"], tasks["reason"]))
+            counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
+            lines.append(f"Job {number}, {name}: {counts}.")
+        return "\n".join([*lines, *self.notes])
+
+
+def _in_words(state: str, reason: str) -> str:
+    return f"pending ({reason})" if state == "PENDING" and reason != "None" else state.lower()
+
+
+def status(folder: str | Path) -> Status:
+    """Say what is done, failed and missing, which jobs there are, and how long they will take.
+
+    It works for any run, from any machine that sees the folder, and writes nothing there.
+
+    Parameters
+    ----------
+    folder : str or Path
+        A result folder. None of the code in it is run.
+
+    Returns
+    -------
+    Status
+        The counts, the jobs and the time left.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> grid = {"source": "uniform", "n_samples": [100, 1000], "n_components": 2}
+    >>> _ = simstudy.run({"grid": grid}, "half", replications=10, shard="1/2", quiet=True)
+    >>> print(simstudy.status("half"))
+    Rows: 10 done, 0 failed, 10 missing.
+    No run is at work. `run` or `submit` goes on from here.
+    """
+    notes: list[str] = []
+    opened = Folder(folder, notes.append)
+    read, chain, beats = (
+        read_later(opened, notes.append),
+        Chain.of(opened),
+        opened.heartbeats.recent(),
+    )
+    try:
+        jobs = _jobs(chain, beats)
+        notes += _news(chain, jobs) if chain else []
+    except RunError as error:
+        jobs = []
+        notes.append(f"The jobs cannot be listed: {error}")
+    # The rows come last, so that they are complete if the jobs were seen to have ended.
+    analysis = read()
+    n_failed = int(analysis.tally.query("faulty")["count"].sum())
+    n_waiting = sum(job.state == "PENDING" and job.name.endswith(SHARD) for job in jobs)
+    return Status(
+        n_done=analysis.n_rows - n_failed,
+        n_failed=n_failed,
+        n_missing=int(analysis.ends.sum()) - analysis.n_rows,
+        n_running=len(beats),
+        seconds_left=_seconds_left(beats, n_waiting),
+        jobs=pd.DataFrame(map(astuple, jobs), columns=[each.name for each in fields(QueuedJob)]),
+        notes=[*remarks.failures(analysis), *notes],
+    )
+
+
+def _jobs(chain: Chain | None, beats: list[Heartbeat]) -> list[QueuedJob]:
+    workers = {job for beat in beats for job in beat.worker_jobs}
+    if chain and chain.may_have_jobs:
+        return sorted(chain.among(slurm.queue(SHORT_WAIT_SECONDS)), key=lambda job: int(job.id))
+    return [job for job in slurm.queue(SHORT_WAIT_SECONDS) if job.id in workers] if workers else []
+
+
+def _news(chain: Chain, jobs: list[QueuedJob]) -> list[str]:
+    submission, last = chain.submission, chain.submission.last_round()
+    later = [run for run in chain.folder.runs.read() if "submitted_by" not in run][-1:]
+    if [run["id"] for run in later] != [submission.terms.run] and not jobs:
+        return []  # A run has taken over since.
+    if ending := submission.ending():
+        return [ending]
+    if not (chain.is_at_home and last):
+        return []
+    closings = [
+        chain.log(number, CLOSING, task)
+        for number in (last.number - 1, last.number)
+        for task in CLOSING_TASKS
+    ]
+    logs = [end_of_log(log) for log in closings if log.exists()][-1:]
+    if not any(job.name.endswith(CLOSING) for job in jobs):
+        gone = "No closing job is left, so no report will come. Submit the study again."
+        return [gone, *(logs or chain.failures(last, jobs))]
+    if any(job.name == chain.name(last.number, CLOSING) for job in jobs):
+        return chain.failures(last, jobs)
+    return logs  # The round has yet to be submitted.
+
+
+def _seconds_left(beats: list[Heartbeat], n_waiting: int) -> float | None:
+    """Shards are about equal, and those that wait are taken to follow those at work."""
+    left = [beat.seconds_left for beat in beats if beat.seconds_left is not None]
+    if not left:
+        return None
+    whole = mean(beat.seconds_in_all for beat in beats if beat.seconds_in_all is not None)
+    untimed = n_waiting + len(beats) - len(left)
+    return max(*left, (sum(left) + untimed * whole) / len(beats))

@@ -1,0 +1,45 @@
+"""What the runs that are going on say of themselves, for `status` on any machine."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import Field
+
+from simstudy.model.outline import Record
+from simstudy.store.files import write_atomically
+
+BEAT_SECONDS = 5.0
+# A run that has been silent for this long is taken to be killed or suspended.
+SILENT_SECONDS = 30.0
+
+
+class Heartbeat(Record):
+    at: float = Field(default_factory=time.time)
+    seconds_left: float | None
+    seconds_in_all: float | None
+    worker_jobs: list[str]
+
+
+class Heartbeats:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def save(self, run: str, beat: Heartbeat) -> None:
+        write_atomically(self._folder / f"{run}.json", beat.model_dump_json().encode())
+
+    def remove(self, run: str) -> None:
+        with suppress(OSError):
+            (self._folder / f"{run}.json").unlink()
+
+    def clear(self) -> None:
+        """Remove what killed runs have left. One that is still alive soon beats again."""
+        for path in self._folder.glob("[!.]*.json"):
+            self.remove(path.stem)
+
+    def recent(self) -> list[Heartbeat]:
+        beats = []
+        for path in self._folder.glob("[!.]*.json"):
+            with suppress(OSError, ValueError):  # Its run may just have ended.
+                beats.append(Heartbeat.model_validate_json(path.read_bytes()))
+        return [beat for beat in beats if time.time() - beat.at < SILENT_SECONDS]
