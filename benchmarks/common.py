@@ -67,8 +67,40 @@ def sklearn_replication(rng, source, n, k, dtype=np.float64, **settings):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = peer.fit_transform(data.astype(dtype, copy=False))
+    return scores(sources, found)
+
+
+def cubed(y):
+    """scikit-learn's own `cube` calls pow, which is far slower."""
+    square = y * y
+    return square * y, 3 * square.mean(axis=-1)
+
+
+def numpy_replication(rng, source, n, k):
+    """The same algorithm as a plain loop, with the whitened data in float32."""
+    sources, data = mixed(rng, source, n, k)
+    data -= data.mean(axis=0)
+    variances, axes = np.linalg.eigh(data.T @ data / n)
+    rank = min(k, n - 1)
+    z = ((axes[:, -rank:] / np.sqrt(abs(variances[-rank:]))).T @ data.T).astype(np.float32)
+    found = np.zeros((rank, rank), np.float32)
+    for index in range(rank):
+        earlier, w, old = found[:index], rng.standard_normal(rank, np.float32), 0
+        for _ in range(1000):
+            w -= earlier @ w @ earlier
+            w /= np.sqrt(w @ w)
+            step = w - old if np.sum(w * old) > 0 else w + old
+            if step @ step < 1e-8:
+                break
+            y = w @ z
+            w, old = z @ (y * y * y) / n - 3 * w, w
+        found[index] = w / np.sqrt(w @ w)
+    return scores(sources, (found @ z).T)
+
+
+def scores(sources, found):
     sources = (sources - sources.mean(axis=0)) / sources.std(axis=0)
-    matrix = abs(sources.T @ found) / (n * found.std(axis=0))
+    matrix = abs(sources.T @ found) / (len(found) * found.std(axis=0))
     maxima = matrix.max(axis=0)
     return (matrix.sum() - maxima.sum()) / (matrix.size - len(maxima)), maxima.mean()
 

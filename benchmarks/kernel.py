@@ -5,9 +5,9 @@ from common import keep_freed_memory, our_scenario, print_machine, seconds
 from threadpoolctl import threadpool_limits
 
 from simstudy.api.opening import open_study
-from simstudy.ica import whiten
 from simstudy.ica.methods import deflation
 from simstudy.ica.methods.contrasts import CUBE
+from simstudy.ica.whitening import whitening_of
 
 PASSES = 200
 
@@ -22,7 +22,7 @@ def growth(k):
 
 def bandwidth(n, k=100):
     rng = np.random.default_rng(0)
-    tiles = deflation._tiled(whiten(rng.standard_normal((n, k)), precision=np.float32)[0])
+    tiles = whitening_of(rng.standard_normal((n, k))).tiles(np.float32)
 
     def iterate():
         # At a tolerance of zero it makes every pass.
@@ -30,7 +30,7 @@ def bandwidth(n, k=100):
 
     def read():
         for _ in range(PASSES):
-            tiles.dot(tiles)
+            np.vdot(tiles, tiles)
 
     ours, plain = (
         PASSES * tiles.nbytes / min(seconds(action) for _ in range(3)) / 1e9

@@ -1,6 +1,6 @@
 """This checkout beside release 0.1.0, with a second worker's gain and the checks' cost.
 
-python released.py [cheap] [workers] [checks] [paper]
+python released.py [cheap] [workers] [checks] [sweep] [scenarios] [paper]
 """
 
 import os
@@ -12,10 +12,20 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from common import command, folder_bytes, print_machine, seconds, watched_run, write_study
+from common import (
+    GRID,
+    SCENARIOS,
+    command,
+    folder_bytes,
+    print_machine,
+    seconds,
+    watched_run,
+    write_study,
+)
 
 import simstudy
 from simstudy.api.checks.gate import Gate
+from simstudy.engine.runner.process import ENVIRONMENT
 
 ROOT = Path(__file__).parents[1]
 RELEASE = "2ec08bc"
@@ -41,6 +51,25 @@ import numpy as np
 for seed in range({}):
     rng = np.random.default_rng(seed)
     t_interval(generate(rng, 5, 0), rng, 5, 0)
+"""
+# It times the replications of each scenario that it is sent, with names that both versions have.
+TIMER = """
+import sys, time
+from functools import partial
+import numpy as np
+from simstudy.ica import ICA, SOURCES, c_cross, c_max, fastica
+
+rng, mixing = np.random.default_rng(0), ICA.components["mixing"]["uniform"]
+for line in sys.stdin:
+    name, *numbers = line.split()
+    n, k, count = map(int, numbers)
+    source = partial(SOURCES["t"], df=2) if name == "t(df=2)" else SOURCES[name]
+    started = time.perf_counter()
+    for _ in range(count):
+        sample = ICA.generate(rng, source, n, k, mixing=mixing)
+        fit = fastica(sample.data, rng)
+        c_cross(fit, sample.truth), c_max(fit, sample.truth)
+    print((time.perf_counter() - started) / count, flush=True)
 """
 STUDY = {
     "experiment": "interval.py:generate",
@@ -137,6 +166,46 @@ def checks(folder, _):
         print(f"The checks take {statistics.median(times):.1f} s when the study is {stage}")
 
 
+def sweep(folder, release):
+    """A long run less a short one leaves start-up aside. `timed` divides its rows by four."""
+    study = write_study(folder, {"grid": GRID})
+
+    def of(source):
+        short, long = (timed(source, study, 4 * n, "--no-figures", "--workers=0") for n in (2, 42))
+        return 100 * (long - short) / 40
+
+    for source in (release, ROOT):
+        timed(source, study, 4, "--no-figures", "--workers=0")  # This compiles the kernels.
+    compare(3, "100 sweeps, 0.1.0 and now", partial(of, release), partial(of, ROOT))
+
+
+def scenarios(_, release):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    timers = [
+        subprocess.Popen(
+            [sys.executable, "-c", TIMER], cwd=source, env=os.environ | ENVIRONMENT, **pipes
+        )
+        for source in (release, ROOT)
+    ]
+
+    def ask(timer, *words):
+        print(*words, file=timer.stdin, flush=True)
+        return float(timer.stdout.readline())
+
+    ratios = {}
+    for source, n, k in SCENARIOS:
+        count = max(20_000 // (n * k // 10 + 200), 1)
+        turns = [[ask(timer, source, n, k, count) for timer in timers] for _ in range(16)]
+        then, now = map(sum, zip(*turns[1:], strict=True))
+        ratios[source, n, k] = then / now
+    for timer in timers:
+        timer.communicate()
+    for scenario in sorted(ratios, key=ratios.get)[:3]:
+        print(
+            f"Among the scenarios that gain least: {scenario}, {ratios[scenario]:.2f} times as fast"
+        )
+
+
 def paper(folder, release):
     for name, source in (("0.1.0", release), ("Now", ROOT)):
         # This fills Numba's cache.
@@ -158,7 +227,7 @@ def main(folder):
     release.mkdir()
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
     subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-    parts = {part.__name__: part for part in (cheap, workers, checks, paper)}
+    parts = {part.__name__: part for part in (cheap, workers, checks, sweep, scenarios, paper)}
     for name in sys.argv[1:] or parts:
         parts[name](folder, release)
 

@@ -1,17 +1,20 @@
-"""One sweep of the 60 published scenarios on one thread: `simstudy run` beside scikit-learn.
+"""One sweep of the 60 published scenarios on one thread: `simstudy run` beside its peers.
 
 Ours is the wall time of a long run less that of a short one, which leaves start-up aside.
 The two sides take turns, so that a machine whose speed drifts treats them alike.
 """
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from common import (
     GRID,
     SCENARIOS,
+    cubed,
     keep_freed_memory,
+    numpy_replication,
     our_scenario,
     print_machine,
     seconds,
@@ -23,13 +26,16 @@ from threadpoolctl import threadpool_limits
 
 from simstudy.api.opening import open_study
 
-ROUNDS = 5
-SHORT, LONG = 2, 52
+ROUNDS = 3
+SHORT, LONG = 2, 42
+QUICKEST = {"fun": cubed, "whiten_solver": "eigh"}
 PEERS = {
-    "the same settings": {},
-    "float32 data and eigh whitening": {"dtype": np.float32, "whiten_solver": "eigh"},
-    "its default tolerance, 1e-4": {"tol": 1e-4},
-    "all of those": {"dtype": np.float32, "whiten_solver": "eigh", "tol": 1e-4},
+    "scikit-learn with the same settings": sklearn_replication,
+    "scikit-learn with y * y * y and eigh": partial(sklearn_replication, **QUICKEST),
+    "scikit-learn with those, float32 and its own looser tolerance": partial(
+        sklearn_replication, **QUICKEST, dtype=np.float32, tol=1e-4
+    ),
+    "A plain float32 NumPy loop": numpy_replication,
 }
 
 
@@ -49,12 +55,10 @@ def our_sweep(seed):
     return (long - short) / (LONG - SHORT)
 
 
-def peer_scenario(rng, scenario, settings):
+def peer_scenario(rng, scenario, peer):
     # Small scenarios now and then run to the iteration limit, so they need more draws.
     count = 20 if scenario[1] * scenario[2] <= 10_000 and scenario[2] <= 10 else 1
-    return (
-        sum(seconds(sklearn_replication, rng, *scenario, **settings) for _ in range(count)) / count
-    )
+    return sum(seconds(peer, rng, *scenario) for _ in range(count)) / count
 
 
 def main():
@@ -69,12 +73,12 @@ def main():
     ours, theirs = 0.0, {name: np.zeros(len(SCENARIOS)) for name in PEERS}
     for seed in range(ROUNDS):
         ours += our_sweep(seed) / ROUNDS
-        for name, settings in PEERS.items():
-            theirs[name] += [peer_scenario(rng, s, settings) / ROUNDS for s in SCENARIOS]
+        for name, peer in PEERS.items():
+            theirs[name] += [peer_scenario(rng, s, peer) / ROUNDS for s in SCENARIOS]
     print(f"simstudy run: {ours:.3f} s a sweep")
     for name, times in theirs.items():
-        print(f"scikit-learn with {name}: {times.sum():.2f} s, {times.sum() / ours:.1f} times ours")
-    ratios = theirs["the same settings"] / each
+        print(f"{name}: {times.sum():.2f} s, {times.sum() / ours:.1f} times ours")
+    ratios = theirs["scikit-learn with the same settings"] / each
     for index in np.argsort(ratios)[:3]:
         print(f"Among the worst scenarios: {SCENARIOS[index]}, {ratios[index]:.1f} times")
 

@@ -4,6 +4,8 @@ import restatement as plain
 from sklearn.decomposition import FastICA
 
 from simstudy.ica import fastica, sklearn_fastica, whiten
+from simstudy.ica.kernels.draws import standard_normal
+from simstudy.ica.whitening import whitening_of
 
 SCHEMES = {"deflation": plain.deflation, "symmetric": plain.symmetric}
 VARIANTS = [(scheme, contrast) for scheme in SCHEMES for contrast in plain.CONTRASTS]
@@ -11,8 +13,13 @@ VARIANTS = [(scheme, contrast) for scheme in SCHEMES for contrast in plain.CONTR
 
 def both(data, seed, algorithm, contrast, **options):
     """Our rotation and the restatement's, from the same whitened data and start."""
-    white, whitening = whiten(data)
-    start = np.random.default_rng(seed).standard_normal((len(white), len(white)))
+    (white, whitening), rng = whiten(data), np.random.default_rng(seed)
+    if algorithm == "symmetric":
+        start = rng.standard_normal((len(white), len(white)))
+    else:
+        # Deflation draws its starts in the coordinates of the triangular whitening.
+        turn = whitening_of(data).matrix @ np.linalg.pinv(whitening)
+        start = standard_normal(rng, len(white), len(white)) @ turn
     ours = fastica(data, seed, algorithm=algorithm, contrast=contrast, tries=1, **options)
     rotation = ours.unmixing @ np.linalg.pinv(whitening)
     return ours, rotation, white, SCHEMES[algorithm](white, start, contrast, **options)
@@ -38,12 +45,13 @@ def test_agrees_with_the_restatement(algorithm, contrast, n, k):
 )
 @pytest.mark.parametrize(("n", "k"), [(1000, 10), (5000, 50)])
 def test_defaults_agree_with_the_restatement_on_other_sources(draw, params, n, k):
-    ours, rotation, _, (theirs, _, count) = both(
-        plain.mixed(0, n, k, draw, **params)[2], 1, "deflation", "cube"
-    )
+    data = plain.mixed(0, n, k, draw, **params)[2]
+    ours, rotation, _, (theirs, _, _) = both(data, 1, "deflation", "cube")
     assert ours.converged
-    assert ours.n_iter == count
     assert plain.moved(rotation, theirs) < 1e-5
+    # Near a saddle, float32's rounding may cost or save an iteration, so float64 counts them.
+    ours, _, _, (_, _, count) = both(data, 1, "deflation", "cube", tol=1e-6)
+    assert ours.n_iter == count
 
 
 @pytest.mark.parametrize(("algorithm", "contrast"), [("deflation", "tanh"), ("symmetric", "gauss")])
@@ -100,6 +108,15 @@ def test_a_redundant_channel_is_dropped(extra):
         separation = fastica(data, seed)
         assert separation.n_found == 3
         assert plain.correlations(sources, separation.transform(data)).max(axis=1).min() > 0.98
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.float32])
+def test_rank_is_judged_at_the_precision_of_the_data(kind):
+    rng = np.random.default_rng(0)
+    data = (rng.laplace(size=(3000, 4)) @ rng.random((4, 8))).astype(kind)
+    separation = fastica(data, 0)
+    assert (separation.n_found, abs(separation.unmixing).max() < 100) == (4, True)
+    assert fastica(plain.mixed(0, 3000, 50)[2].astype(kind), 0).n_found == 50
 
 
 @pytest.mark.parametrize("units", [[1e-6, 1, 1e6], [1e-200, 1, 1e200]])

@@ -8,6 +8,7 @@ import numpy as np
 
 from simstudy.analysis.blocks import blocks, values_of
 from simstudy.analysis.current import CurrentRows
+from simstudy.analysis.moments import moments
 from simstudy.model.outline import StoredPrecision
 from simstudy.model.rows import TRIAL
 from simstudy.numeric import Array
@@ -54,8 +55,7 @@ def _imprecise(current: CurrentRows, counts: Array, goal: StoredPrecision) -> Ar
     targets = goal.mcse if isinstance(goal.mcse, dict) else dict.fromkeys(labels, goal.mcse)
     imprecise = np.zeros(len(counts), dtype=bool)
     for cells, metrics in blocks(counts, [label for label in labels if label in targets]):
-        groups = values_of(current.rows, cells, counts, metrics).groupby(level=0)
-        count, most = groups.count(), [targets[metric] for metric in metrics]
-        precise = (groups.std() / np.sqrt(count)).le(most) | (count == 0)
+        found = moments(values_of(current.rows, cells, counts, metrics))
+        precise = found["mcse"].le([targets[metric] for metric in metrics]) | (found["n_used"] == 0)
         imprecise[cells] |= ~precise.all(axis=1).to_numpy()
     return imprecise

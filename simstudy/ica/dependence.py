@@ -7,6 +7,7 @@ from scipy import special
 
 from simstudy.errors import FactorError
 from simstudy.experiment import BoundFunction
+from simstudy.ica.kernels.products import product
 from simstudy.numeric import Array, Rng, Size, drawn
 
 Dependence = Literal["linear", "blend", "copula"]
@@ -31,7 +32,7 @@ def equicorrelation_factor(correlation: float, k: int) -> Array:
             break
         factor[j, j] = np.sqrt(left)
         factor[j + 1 :, j] = below = (correlation - explained) / factor[j, j]
-        explained += below**2
+        explained += below * below
     return factor
 
 
@@ -44,7 +45,7 @@ def dependent_sources(
     if not correlation:
         return sources
     if dependence == "linear":
-        return sources @ equicorrelation_factor(correlation, size[1]).T
+        return product(sources, equicorrelation_factor(correlation, size[1]).T)
     first = sources[:, :1]
     return np.hstack([first, correlation * first + (1 - correlation) * sources[:, 1:]])
 

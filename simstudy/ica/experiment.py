@@ -8,6 +8,7 @@ from simstudy.errors import FactorError
 from simstudy.experiment import BoundFunction, Experiment, Sample, builtin, named
 from simstudy.ica.dependence import Dependence, check_correlation, dependent_sources
 from simstudy.ica.drawing import draw
+from simstudy.ica.kernels.products import product
 from simstudy.ica.methods.algebraic import fobi, jade, pca
 from simstudy.ica.methods.fastica import fastica, sklearn_fastica
 from simstudy.ica.methods.infomax import infomax
@@ -21,7 +22,7 @@ from simstudy.numeric import Finite, NonNegative, Rng, drawn
 AtLeastTwo = Annotated[int, Field(ge=2)]
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 def generate(
     rng: Rng,
     source: BoundFunction,
@@ -37,7 +38,7 @@ def generate(
     sources = dependent_sources(rng, source, (n_samples, n_components), correlation, dependence)
     shape = (n_channels or n_components, n_components)
     matrix = drawn(mixing, rng, shape, shape=shape)
-    data = sources @ matrix.T
+    data = product(sources, matrix.T)
     if noise:
         data += noise * data.std(axis=0) * rng.standard_normal(data.shape)
     return Sample(data, Truth(sources, matrix, data, noiseless=not noise))

@@ -1,5 +1,6 @@
 """ICA metrics: each is `f(separation, truth) -> float`. docs/methods.md has the formulas."""
 
+from math import fsum
 from typing import Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from simstudy.numeric import Array, Positive
 _KERNEL_BLOCK_VALUES = 2**18
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 def c_max(separation: Separation, truth: Truth) -> float:
     """The mean, over components, of the largest absolute correlation with a source.
 
@@ -28,10 +29,10 @@ def c_max(separation: Separation, truth: Truth) -> float:
         A value from 0 to 1, where 1 is perfect.
     """
     maxima = abs(truth.correlations(separation)).max(axis=0)
-    return float(maxima.sum() / len(maxima))
+    return fsum(maxima.tolist()) / len(maxima)
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 def c_cross(separation: Separation, truth: Truth) -> float:
     """The mean of all absolute correlations but each component's largest.
 
@@ -50,7 +51,7 @@ def c_cross(separation: Separation, truth: Truth) -> float:
     matrix = abs(truth.correlations(separation))
     k, n_found = matrix.shape
     matrix[matrix.argmax(axis=0), np.arange(n_found)] = 0
-    return float(matrix.sum() / ((k - 1) * n_found))
+    return float(fsum(matrix.sum(axis=0).tolist()) / ((k - 1) * n_found))
 
 
 def _best_match(scores: Array) -> tuple[Array, Array]:
@@ -66,7 +67,7 @@ def _shares(separation: Separation, truth: Truth) -> Array:
     return np.asarray(squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300))
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 def mdi(separation: Separation, truth: Truth) -> float:
     """The minimum distance index, from 0 (perfect) to 1. A missing component matches nothing.
 
@@ -87,7 +88,7 @@ def mdi(separation: Separation, truth: Truth) -> float:
     return float(np.sqrt(np.clip((k - shares[_best_match(shares)].sum()) / (k - 1), 0, 1)))
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 def scaled_mdi(separation: Separation, truth: Truth) -> float:
     """n (k - 1) mdi^2, whose mean has a known limit for several methods.
 
@@ -107,7 +108,7 @@ def scaled_mdi(separation: Separation, truth: Truth) -> float:
     return float(n * (k - 1) * mdi(separation, truth) ** 2)
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 def amari(separation: Separation, truth: Truth) -> float:
     """Amari's index over 2k(k - 1), from 0 (perfect) to 1. A missing component is an even blend.
 
@@ -132,7 +133,7 @@ def amari(separation: Separation, truth: Truth) -> float:
     return float(spill / (2 * k * (k - 1)))
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 def mse(separation: Separation, truth: Truth) -> float:
     """Squared error on unit-variance sources, with order, sign and scale fitted; 1 if not found.
 
@@ -152,7 +153,7 @@ def mse(separation: Separation, truth: Truth) -> float:
     return float(1 - explained[_best_match(explained)].sum() / len(explained))
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 def ise(
     separation: Separation,
     truth: Truth,

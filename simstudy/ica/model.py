@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, InstanceOf, validate_call
 
 from simstudy.experiment import F
-from simstudy.ica.whitening import mean_and_covariance
+from simstudy.ica.kernels.products import mean_and_covariance, plain, product
 from simstudy.numeric import Array, Rng
 
 Seed = InstanceOf[Rng] | int | None
@@ -90,7 +90,7 @@ class Truth:
     @cached_property
     def source_covariance(self) -> Array:
         """The sources' sample covariance, with the divisor n."""
-        return mean_and_covariance(np.ascontiguousarray(self.sources, dtype=float))[1]
+        return mean_and_covariance(plain(self.sources))[1]
 
     @cached_property
     def source_sd(self) -> Array:
@@ -120,9 +120,9 @@ class Truth:
 
     def _correlate(self, separation: Separation) -> Array:
         if self.noiseless:
-            gain = separation.unmixing @ self.mixing
-            cross = self.source_covariance @ gain.T
-            variances = np.vecdot(gain, cross.T)
+            gain = plain(product(separation.unmixing, self.mixing).T)
+            cross = product(self.source_covariance, gain)
+            variances = (gain * cross).sum(axis=0)
         else:
             components = separation.transform(self.data)
             cross = (self.sources - self.sources.mean(axis=0)).T @ components / len(components)

@@ -1,40 +1,46 @@
-"""Whitening that drops null directions and ignores the channels' units."""
+"""Whitening that drops null directions and ignores the channels' units.
+
+It is by the inverse Cholesky factor of the covariance. That squares the condition number, so where
+the result is not yet white, it is whitened again.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from simstudy.ica.compiled import compiled
+from simstudy.ica.kernels.compiling import compiled
+from simstudy.ica.kernels.products import mean_and_covariance, plain, product, tiled_product
 from simstudy.numeric import Array
 
-# The covariance squares the condition number. Up to this, whiteness is still good to float32.
-MAX_SQUARED_CONDITION = 1e9
-ROUNDING = 8 * np.finfo(float).eps
-CHUNK_VALUES = 32_768
+# Rounding of this size may have made a direction: in our own sums, or in data of a coarser type.
+ROUNDING = 8 * float(np.finfo(float).eps)
+COARSE_ROUNDING = {
+    np.dtype(kind): 2 * float(np.finfo(kind).eps) for kind in (np.float16, np.float32)
+}
+# These are variances, over the sum of the squared weights that gave them from standardised rows.
+# Above the first, whiteness is good to float32. Below the second, few digits are known.
+SOUND, KNOWN = 1e-8, 1e-12
+# Each round gains four digits or more.
+MOST_ROUNDS = 8
+_WAITING, _KEPT, _NULL = range(3)
 
 
-def chunks_of(data: Array) -> list[slice]:
-    """Runs of samples that stay in the cache between centring and multiplying."""
-    step = max(CHUNK_VALUES // data.shape[1], 256)
-    return [slice(start, start + step) for start in range(0, len(data), step)]
+@dataclass(frozen=True)
+class Whitening:
+    data: Array
+    mean: Array
+    sd: Array
+    matrix: Array
+    """It has a row for each direction that is not null."""
 
+    def tiles(self, precision: DTypeLike) -> Array:
+        return tiled_product(self.matrix, self.data, self.mean, np.empty(0, precision))
 
-@compiled
-def _centred(data: Array, mean: Array) -> Array:
-    """NumPy's broadcasting pays for each row, which is slow for a few channels."""
-    result = np.empty(data.shape)
-    for sample in range(data.shape[0]):
-        for channel in range(data.shape[1]):
-            result[sample, channel] = data[sample, channel] - mean[channel]
-    return result
-
-
-def mean_and_covariance(data: Array) -> tuple[Array, Array]:
-    mean = np.ones(len(data)) @ data / len(data)
-    covariance = np.zeros((len(mean), len(mean)))
-    for chunk in chunks_of(data):
-        centred = _centred(data[chunk], mean)
-        covariance += centred.T @ centred
-    return mean, covariance / len(data)
+    def leading(self, count: int | None) -> "Whitening":
+        """Turn it to the axes of the correlation matrix, and keep the first `count`."""
+        turn = np.linalg.svd(self.matrix * self.sd, full_matrices=False)[0].T[::-1][:count]
+        return Whitening(self.data, self.mean, self.sd, turn @ self.matrix)
 
 
 def whiten(
@@ -58,61 +64,106 @@ def whiten(
     matrix : array of shape (rank, n_channels)
         The matrix that makes it from the centred data.
     """
-    data = np.ascontiguousarray(data, dtype=float)
+    found = whitening_of(data).leading(n_components)
+    rows = found.tiles(np.float64).transpose(1, 0, 2).reshape(len(found.matrix), -1)
+    return np.ascontiguousarray(rows[:, : len(found.data)], precision), found.matrix
+
+
+def rank_of(data: Array, most: int | None) -> int:
+    return len(whitening_of(data).matrix[:most])
+
+
+def whitening_of(given: Array) -> Whitening:
+    data, rounding = plain(given), COARSE_ROUNDING.get(np.asarray(given).dtype, ROUNDING)
     if data.ndim != 2 or len(data) < 2 or not data.size:
         raise ValueError(f"the data must be (n_samples >= 2, n_channels), not {data.shape}")
-    with np.errstate(all="ignore"):
-        mean, covariance = mean_and_covariance(data)
-        matrix = _from_covariance(mean, covariance, min(len(data) - 1, n_components or len(data)))
-    if matrix is None:
-        matrix = _from_data(data)[:n_components]
-    white = np.empty((len(matrix), len(data)), precision)
-    for chunk in chunks_of(data):
-        white[:, chunk] = matrix @ _centred(data[chunk], mean).T
-    return white, matrix
+    mean, covariance = mean_and_covariance(data)
+    if covariance.diagonal().min() > 1e-280 and covariance.diagonal().max() < 1e280:
+        return Whitening(data, mean, *_sd_and_matrix(data, mean, covariance, rounding))
+    if not np.isfinite(data).all():
+        raise ValueError("the data holds NaN or infinite values")
+    # Squares have overflowed or vanished. A power of two scales each channel with no rounding.
+    exponents = np.frexp(abs(data).max(axis=0))[1]
+    scaled = np.ldexp(data, -exponents)
+    mean, covariance = mean_and_covariance(scaled)
+    sd, matrix = _sd_and_matrix(scaled, mean, covariance, rounding)
+    return Whitening(
+        data, np.ldexp(mean, exponents), np.ldexp(sd, exponents), np.ldexp(matrix, -exponents)
+    )
+
+
+def _sd_and_matrix(
+    data: Array, mean: Array, covariance: Array, rounding: float
+) -> tuple[Array, Array]:
+    sd = np.sqrt(covariance.diagonal())
+    noise, most = rounding * np.maximum(abs(mean), sd), len(data) - 1
+    rows, is_null, is_white = _orthonormalise(covariance, noise, most)
+    matrix, nulls = rows[~is_null], [rows[is_null]]
+    for _ in range(MOST_ROUNDS):
+        if is_white:
+            break
+        _, covariance = mean_and_covariance(product(data - mean, matrix.T))
+        floors = product(abs(matrix), noise[:, None]).ravel()
+        weights, is_null, is_white = _orthonormalise(covariance, floors, most)
+        rows = product(weights, matrix)
+        matrix, nulls = rows[~is_null], [*nulls, rows[is_null]]
+    if not len(matrix):
+        raise ValueError("every channel is constant")
+    if len(matrix) == len(sd):
+        return sd, matrix
+    units = np.where(sd > 0, sd, 1.0)
+    return sd, _shortest(matrix * units, np.vstack(nulls) * units) / units
+
+
+def _shortest(matrix: Array, nulls: Array) -> Array:
+    """Take the null directions out of the rows, so that no channel is favoured for its place."""
+    weights, is_null, _ = _orthonormalise(product(nulls, nulls.T), np.zeros(len(nulls)), len(nulls))
+    basis = product(weights[~is_null], nulls)
+    return np.asarray(matrix - product(product(matrix, basis.T), basis))
 
 
 @compiled
-def _standardise(mean: Array, covariance: Array, sd: Array) -> bool:
-    """Fill `sd` and make `covariance` a correlation matrix, if rounding and overflow allow."""
-    for i in range(len(sd)):
-        sd[i] = np.sqrt(covariance[i, i])
-        if not max(1e-6 * abs(mean[i]), 1e-140) < sd[i] < 1e140:
-            return False
-    for i in range(len(sd)):
-        for j in range(len(sd)):
-            covariance[i, j] /= sd[i] * sd[j]
-    return True
+def _orthonormalise(covariance: Array, noise: Array, most: int) -> tuple[Array, Array, bool]:
+    """Return the weights that take from each variable what the earlier ones explain of it.
 
-
-def _from_covariance(mean: Array, covariance: Array, most: int) -> Array | None:
-    """The quick route, or None where it would be inaccurate."""
-    sd = np.empty(len(mean))
-    if not _standardise(mean, covariance, sd):
-        return None
-    variances, axes = np.linalg.eigh(covariance)
-    variances, axes = variances[::-1][:most], axes.T[::-1][:most]
-    if variances[-1] * MAX_SQUARED_CONDITION < variances[0]:
-        return None
-    return np.asarray(axes / np.sqrt(variances)[:, None] / sd)
-
-
-def _from_data(data: Array) -> Array:
-    """The stable route, by QR. A direction is null if rounding alone could have made it."""
-    if not np.isfinite(data).all():
-        raise ValueError("the data holds NaN or infinite values")
-    peak = np.maximum(abs(data).max(axis=0), np.finfo(float).tiny)
-    centred = np.asfortranarray(data / peak)
-    size = np.sqrt(np.mean(centred**2, axis=0))
-    centred -= centred.mean(axis=0)
-    sd = centred.std(axis=0)
-    varies = sd > ROUNDING * size
-    if not varies.any():
-        raise ValueError("every channel is constant")
-    triangle = np.linalg.qr(centred[:, varies] / sd[varies], mode="r")
-    _, singular, axes = np.linalg.svd(triangle / np.sqrt(len(data)), full_matrices=False)
-    kept = singular > ROUNDING * (singular[0] + abs(axes) @ (size[varies] / sd[varies]))
-    kept[len(data) - 1 :] = False
-    matrix = np.zeros((kept.sum(), data.shape[1]))
-    matrix[:, varies] = axes[kept] / singular[kept, None] / (sd * peak)[varies]
-    return matrix
+    Also returns which are null, and whether the others are white. A variable is null if the `noise`
+    could have made what is left of it, or if `most` others are white. If too little is left of it
+    to tell, it waits for the next round.
+    """
+    k = len(covariance)
+    # The correlations are on the left and the weights on the right, so one elimination does both.
+    rows, scales, states = np.zeros((k, 2 * k)), np.zeros(k), np.zeros(k, np.int64)
+    for i in range(k):
+        sd = np.sqrt(covariance[i, i])
+        scales[i], states[i] = (1 / sd, _WAITING) if sd > noise[i] else (1.0, _NULL)
+    for i in range(k):
+        for j in range(k):
+            rows[i, j] = covariance[i, j] * scales[i] * scales[j]
+        rows[i, k + i] = 1.0
+    n_kept, is_white = 0, True
+    for i in range(k):
+        squares = floor = 0.0
+        for j in range(i + 1):
+            squares += rows[i, k + j] * rows[i, k + j]
+            floor += abs(rows[i, k + j]) * noise[j] * scales[j]
+        variance = rows[i, i]
+        if states[i] == _NULL or max(variance, KNOWN * squares) <= floor * floor:
+            states[i] = _NULL
+        elif variance >= KNOWN * squares and n_kept < most:
+            states[i], n_kept = _KEPT, n_kept + 1
+            is_white &= variance >= SOUND * squares
+            pivot, scale = rows[i, i : k + i + 1], 1 / np.sqrt(variance)
+            for j in range(len(pivot)):
+                pivot[j] *= scale
+            for other in range(k):
+                if states[other] == _WAITING:
+                    row, share = rows[other, i : k + i + 1], rows[other, i] * scale
+                    for j in range(len(pivot)):
+                        row[j] -= share * pivot[j]
+    weights, is_null, is_full = np.empty((k, k)), np.empty(k, np.bool_), is_white and n_kept == most
+    for i in range(k):
+        is_null[i] = states[i] == _NULL or (states[i] == _WAITING and is_full)
+        is_white &= is_null[i] or states[i] == _KEPT
+        for j in range(k):
+            weights[i, j] = rows[i, k + j] * scales[j]
+    return weights, is_null, is_white

@@ -3,16 +3,16 @@
 import numpy as np
 
 from simstudy.experiment import builtin
-from simstudy.ica.compiled import compiled
+from simstudy.ica.kernels.compiling import compiled
 from simstudy.ica.model import Seed, Separation, checked
-from simstudy.ica.whitening import whiten
+from simstudy.ica.whitening import rank_of, whiten
 from simstudy.numeric import Array, Count, Positive
 
 # Its cumulants take 8 k^4 bytes to build, 330 MB here, and one sweep over them grows as k^5.
 MAX_JADE_COMPONENTS = 80
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 @checked
 def pca(
     data: Array, rng: Seed = None, *, standardise: bool = False, n_components: Count | None = None
@@ -36,7 +36,7 @@ def pca(
         The `unmixing` matrix (n_found, n_channels), `converged` and `n_iter`. Its `transform` gives
         the components.
     """
-    rank = len(whiten(data, n_components, np.float32)[1])
+    rank = rank_of(data, n_components)
     centred = np.asarray(data, dtype=float) - np.mean(data, axis=0)
     scale = np.ones(centred.shape[1])
     if standardise:
@@ -45,7 +45,7 @@ def pca(
     return Separation(axes[:rank] / scale)
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 @checked
 def fobi(data: Array, rng: Seed = None, *, n_components: Count | None = None) -> Separation:
     """Fourth-order blind identification. It needs sources of different kurtosis.
@@ -78,7 +78,7 @@ def _check_jade(n_components: int | None, n_channels: int = 0) -> None:
         )
 
 
-@builtin(revision=1, check=_check_jade)
+@builtin(revision=2, check=_check_jade)
 @checked
 def jade(
     data: Array,

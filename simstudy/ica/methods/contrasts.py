@@ -2,7 +2,8 @@
 
 from typing import Any, Literal, get_args
 
-from simstudy.ica.compiled import copysign, fma, inlined, maximum
+from simstudy.ica.kernels.compiling import inlined
+from simstudy.ica.kernels.vectors import copysign, fma, maximum
 
 Contrast = Literal["cube", "tanh", "gauss", "skew"]
 CODES = {name: code for code, name in enumerate(get_args(Contrast))}

@@ -7,11 +7,12 @@ import numpy as np
 
 from simstudy.errors import require_extra
 from simstudy.experiment import builtin
+from simstudy.ica.kernels.products import product
 from simstudy.ica.methods.contrasts import CODES, Contrast
 from simstudy.ica.methods.deflation import deflate
 from simstudy.ica.methods.symmetric import rotate_together
 from simstudy.ica.model import Seed, Separation, checked
-from simstudy.ica.whitening import whiten
+from simstudy.ica.whitening import rank_of, whiten, whitening_of
 from simstudy.numeric import Array, Count, Positive
 
 Algorithm = Literal["deflation", "symmetric"]
@@ -19,7 +20,7 @@ Algorithm = Literal["deflation", "symmetric"]
 TIGHTEST_FLOAT32_TOL = 1e-5
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 @checked
 def fastica(
     data: Array,
@@ -75,14 +76,20 @@ def fastica(
     array([1., 1.])
     """
     precision = np.float32 if tol >= TIGHTEST_FLOAT32_TOL else np.float64
-    white, whitening = whiten(data, n_components, precision)
-    search = deflate if algorithm == "deflation" else rotate_together
-    settings = (CODES[contrast], tol, max_iter, tries)
-    rotation, n_iter, converged = search(white, np.random.default_rng(rng), *settings)
-    return Separation(rotation @ whitening, converged, n_iter)
+    rng, settings = np.random.default_rng(rng), (CODES[contrast], tol, max_iter, tries)
+    if algorithm == "symmetric":
+        white, matrix = whiten(data, n_components, precision)
+        rotation, n_iter, converged = rotate_together(white, rng, *settings)
+        return Separation(rotation @ matrix, converged, n_iter)
+    # The starts favour no direction, so any whitening will do unless axes are to be left out.
+    found = whitening_of(data)
+    if n_components and n_components < len(found.matrix):
+        found = found.leading(n_components)
+    rotation, n_iter, converged = deflate(found.tiles(precision), len(found.data), rng, *settings)
+    return Separation(product(rotation, found.matrix), converged, n_iter)
 
 
-@builtin(revision=1, check=lambda: require_extra("sklearn", "sklearn"))
+@builtin(revision=2, check=lambda: require_extra("sklearn", "sklearn"))
 @checked
 def sklearn_fastica(
     data: Array,
@@ -124,7 +131,7 @@ def sklearn_fastica(
     from sklearn.exceptions import ConvergenceWarning
 
     # scikit-learn would blow a null direction up into a component, so it is told the rank.
-    rank = len(whiten(data, n_components, np.float32)[1])
+    rank = rank_of(data, n_components)
     peer = FastICA(
         rank,
         algorithm="parallel" if algorithm == "symmetric" else "deflation",

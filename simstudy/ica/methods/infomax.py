@@ -20,7 +20,7 @@ def _loss(unmixing: Array, y: Array, signs: Array) -> float:
     )
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 @checked
 def infomax(
     data: Array,

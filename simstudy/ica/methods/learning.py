@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from simstudy.experiment import builtin
-from simstudy.ica.compiled import compiled
+from simstudy.ica.kernels.compiling import compiled
 from simstudy.ica.methods.symmetric import nearest_orthogonal
 from simstudy.ica.model import Seed, Separation, checked
 from simstudy.ica.whitening import whiten
@@ -16,6 +16,10 @@ from simstudy.numeric import Array, Count, Positive, Rng
 
 Tails = Literal["auto", "light", "heavy"]
 Whitening = Literal["batch", "adaptive"]
+# How far the rules get depends on the steps taken, so an epoch goes through few samples again.
+LEAST_STEPS = 10_000
+# A result has converged if its outputs correlate less, and a Newton step would turn it less.
+SETTLED = 0.1
 
 
 @compiled
@@ -87,6 +91,19 @@ def _whitening_epoch(matrix: Array, samples: Array, rate: float) -> None:
         _add_outer(matrix, -step, v, back)
 
 
+def _shuffled(samples: Array, rng: Rng) -> Array:
+    passes = -(-LEAST_STEPS // len(samples))
+    return np.concatenate([rng.permutation(samples) for _ in range(passes)])
+
+
+def _has_settled(outputs: Array) -> bool:
+    """The rules have no test of their own, but share their fixed points with symmetric FastICA."""
+    y, identity = outputs / outputs.std(axis=1, keepdims=True), np.eye(len(outputs))
+    tanh, n_samples = np.tanh(y), y.shape[1]
+    turn = nearest_orthogonal(tanh @ y.T / n_samples - identity * (1 - tanh**2).mean(axis=1))
+    return all(abs(abs(each) - identity).max() < SETTLED for each in (turn, y @ y.T / n_samples))
+
+
 def _whitened(
     data: Array, rng: Rng, how: Whitening, rates: Array, n_components: int | None
 ) -> tuple[Array, Array]:
@@ -102,7 +119,7 @@ def _whitened(
     start = nearest_orthogonal(rng.standard_normal((len(axes), len(axes)))) @ axes / sd
     inputs, learnt = centred @ start.T, np.eye(len(start))
     for rate in rates:
-        _whitening_epoch(learnt, rng.permutation(inputs), rate)
+        _whitening_epoch(learnt, _shuffled(inputs, rng), rate)
     return inputs @ learnt.T, learnt @ start
 
 
@@ -126,13 +143,13 @@ def _learn(
             y /= y.std(axis=1, keepdims=True)
             tanh = np.tanh(y)
             heavy = (1 - tanh**2 - y * tanh).mean(axis=1) > 0
-        epoch(w, samples[rng.permutation(len(samples))], heavy, rate)
+        epoch(w, _shuffled(samples, rng), heavy, rate)
         if not abs(w).max() < 1e6:
             raise FloatingPointError("the weights diverged; lower the rate")
-    return Separation(w @ matrix, True, len(rates))
+    return Separation(w @ matrix, _has_settled(w @ samples.T), len(rates))
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 @checked
 def nonlinear_pca(
     data: Array,
@@ -160,7 +177,7 @@ def nonlinear_pca(
     rate : float
         The learning rate of the first epoch.
     epochs : int
-        The number of passes over the data.
+        The number of epochs. Each passes over the data often enough for 10,000 steps.
     n_components : int, optional
         The most components to find; by default, the rank of the data.
 
@@ -174,7 +191,7 @@ def nonlinear_pca(
     return _learn(_nonlinear_pca_epoch, data, rng, tails, whitening, rates, n_components)
 
 
-@builtin(revision=1)
+@builtin(revision=2)
 @checked
 def bigradient(
     data: Array,
@@ -203,7 +220,7 @@ def bigradient(
     rate : float
         The learning rate of the first epoch.
     epochs : int
-        The number of passes over the data.
+        The number of epochs. Each passes over the data often enough for 10,000 steps.
     alpha : float
         The strength of the pull, from 0.5 to 1.
     n_components : int, optional

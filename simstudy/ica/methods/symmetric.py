@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from simstudy.ica.compiled import LANES, aligned_zeros, compiled, load, store, total, zero
+from simstudy.ica.kernels.compiling import compiled
+from simstudy.ica.kernels.vectors import aligned_empty, load, store, total, zero
 from simstudy.ica.methods.contrasts import mean_slope, nonlinearity
 from simstudy.numeric import Array, Rng
 
-MAX_CHUNK = 1024
+MAX_CHUNK, LANES = 1024, 16
 
 
 def nearest_orthogonal(matrix: Array) -> Array:
@@ -24,7 +25,8 @@ def chunked(white: Array) -> Array:
     rank, n_samples = white.shape
     n_chunks = -(-n_samples // MAX_CHUNK)
     width = LANES * -(-n_samples // (n_chunks * LANES))
-    chunks = aligned_zeros(n_chunks * rank * width, white).reshape(n_chunks, rank, width)
+    chunks = aligned_empty(n_chunks * rank * width, white).reshape(n_chunks, rank, width)
+    chunks[:] = 0
     for index, chunk in enumerate(chunks):
         part = white[:, index * width : (index + 1) * width]
         chunk[:, : part.shape[1]] = part
@@ -36,14 +38,14 @@ def moments(chunks: Array, n_samples: int, rotation: Array, contrast: int) -> tu
     """The means of g(y) z' and of g'(y), where y = rotation z."""
     _, rank, width = chunks.shape
     rounded = rotation.astype(chunks.dtype)
-    y = aligned_zeros(rank * width, chunks).reshape(rank, width)
+    y = aligned_empty(rank * width, chunks).reshape(rank, width)
     sums, slopes = np.zeros((rank, rank)), np.zeros(rank)
     for index in range(len(chunks)):
         np.dot(rounded, chunks[index], y)
         for row in range(rank):
-            summed = zero(chunks)
+            summed = zero(chunks, LANES)
             for at in range(row * width, (row + 1) * width, LANES):
-                g, slope = nonlinearity(load(y, at), contrast)
+                g, slope = nonlinearity(load(y, at, LANES), contrast)
                 store(y, at, g)
                 summed += slope
             slopes[row] += total(summed)
