@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from simstudy.errors import InputError, RunError
-from simstudy.experiment import Experiment, Sample
+from simstudy.experiment import Estimate, Experiment, Sample
 
 if TYPE_CHECKING:
     from simstudy.analysis.compare import Comparison
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Comparison",
+    "Estimate",
     "Experiment",
     "InputError",
     "Plan",

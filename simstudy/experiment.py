@@ -22,11 +22,56 @@ class Sample:
     data : object
         What each method is given.
     truth : object, optional
-        What each metric is given beside the estimate. Methods never see it.
+        What an `Estimate` is held against, and each metric is given. Methods never see it.
     """
 
     data: Any
     truth: Any = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a method may return, to have its bias, coverage and other measures reported.
+
+    Each field is a number, a vector, a Series or a mapping, and so is `Sample.truth`. Each entry of
+    `value` is a term. The others are matched to it by name, or else by position, and a single
+    number holds for every term.
+
+    Parameters
+    ----------
+    value : number, vector, Series or mapping
+        The estimate.
+    se : optional
+        Its standard error.
+    lower, upper : optional
+        The ends of its confidence interval. By default that follows from `se` and `df`.
+    df : optional
+        The degrees of freedom of a t interval. By default the interval is a normal one.
+    p_value : optional
+        That of the method's own test.
+    converged : bool, default True
+        If it is false, the row's status is `not_converged`.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def generate(rng, n):
+    ...     return simstudy.Sample(rng.normal(2, 1, n), truth=2)
+    >>> def t_interval(data, rng, n):
+    ...     return simstudy.Estimate(data.mean(), se=data.std(ddof=1) / n**0.5, df=n - 1)
+    >>> study = {"experiment": generate, "grid": {"n": 5}, "methods": [t_interval]}
+    >>> results = simstudy.run(study, "results/t", figures=False, quiet=True)
+    >>> list(results.measures["measure"])[:3]
+    ['bias', 'empirical_se', 'rmse']
+    """
+
+    value: Any
+    se: Any = None
+    lower: Any = None
+    upper: Any = None
+    df: Any = None
+    p_value: Any = None
+    converged: bool = True
 
 
 @dataclass(frozen=True)
@@ -59,7 +104,7 @@ class Experiment:
     layout : list of str, optional
         The factors that go down and across a table by default.
     titles : dict, optional
-        Readable names of factors and metrics, for figures.
+        Readable names of factors and metrics, for tables and figures.
     """
 
     generate: Function

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support import ROOT, tool
 
-PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+PIP = [sys.executable, "-m", "pip", "--quiet", "--quiet", "--disable-pip-version-check"]
 
 
 def call(*command):

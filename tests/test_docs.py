@@ -11,7 +11,7 @@ from simstudy.ica import ICA
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-WITH_COMMANDS = ["study-files", "extending", "results"]
+WITH_COMMANDS = ["study-files", "extending", "results", "measures"]
 SMALL = ["--replications=3", "--workers=0", "--no-figures"]
 
 

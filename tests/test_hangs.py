@@ -166,7 +166,7 @@ def test_a_faulty_timeout_is_refused(typed):
 def test_a_stuck_fit_is_named_put_off_and_then_left_to_run(workers, monkeypatch, capsys):
     monkeypatch.setattr(patience, "STUCK_SECONDS", 1.0)
     monkeypatch.setattr(pace, "BATCH_SECONDS", 0.25)
-    results = run(study("sticky", replications={"mcse": 9, "min": 12}), workers=workers)
+    results = run(study("sticky", replications={"mcse": 9, "min": 12, "max": 12}), workers=workers)
     rows, printed = by_method(results), capsys.readouterr().out
     stuck = rows["sticky"]["id"][rows["first"]["x"] > 1]
     assert results.complete

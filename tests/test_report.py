@@ -39,7 +39,7 @@ def test_a_table_has_the_papers_shape():
         "c_max", rows="n_components", columns="n_samples", digits=2, brackets="mcse"
     )
     assert list(turned.loc["c_max", "3"]["100"]) == [f"{cell['mean']:.2f}", f"({cell['mcse']:.2f})"]
-    assert r"\caption{n\_samples = 100." in results.latex(where={"n_samples": 100})
+    assert r"\caption{Sample size = 100." in results.latex(where={"n_samples": 100})
     with pytest.raises(InputError, match="did you mean 'n_samples'"):
         results.table(rows="samples")
 
@@ -74,7 +74,7 @@ def test_the_report_in_a_real_browser(results):
         assert page.inner_text("summary").endswith(SCRIPT)
         assert "fits did not converge" in page.inner_text("#remarks")
         widths = page.eval_on_selector_all("img", "images => images.map(i => i.naturalWidth)")
-        assert len(widths) == len(list(results.folder.glob("figures/*.png"))) == 6
+        assert len(widths) == len(list(results.folder.glob("figures/*.png"))) == 4
         assert min(widths) > 500
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         shown = [page.locator(f".means {part}").all_inner_texts() for part in (".mean", "small")]

@@ -3,11 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pandas as pd
 
-from simstudy.model.rows import VALUE
 from simstudy.numeric import Array
-from simstudy.store.sorting import SortedRows
 
 ROWS_AT_ONCE = 250_000
 NUMBERS_AT_ONCE = 1_000_000
@@ -21,12 +18,3 @@ def blocks(counts: Array, metrics: Sequence[str]) -> Iterator[tuple[Array, list[
         step = max(NUMBERS_AT_ONCE // counts[block].sum(), 1)
         for start in range(0, len(metrics), step):
             yield block, list(metrics[start : start + step])
-
-
-def values_of(
-    rows: SortedRows, cells: Array, counts: Array, metrics: Sequence[str]
-) -> pd.DataFrame:
-    """Return the metrics of the first `counts[cell]` rows of `cells`, with the cell as index."""
-    columns = rows.read(cells, counts[cells], [VALUE + metric for metric in metrics])
-    values = np.array(list(columns.values())).T
-    return pd.DataFrame(values, cells.repeat(counts[cells]), list(metrics), copy=False)

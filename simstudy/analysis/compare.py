@@ -1,7 +1,7 @@
 """Holding means against published ones. docs/reproduction.md gives the rule and its reasons."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
@@ -9,7 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis.frames import METHOD, SCENARIO, Analysis, without_positions
+from simstudy.analysis.current import CELL
+from simstudy.analysis.frames import IS_RATE, METHOD, SCENARIO, Analysis, exported
+from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured, numbers_of
+from simstudy.analysis.naming import measure_called
 from simstudy.analysis.reference import Published, read_reference
 from simstudy.errors import InputError
 from simstudy.model.matching import matching
@@ -17,6 +20,7 @@ from simstudy.model.outline import METRICS
 
 FAMILY_ERROR = 0.01
 MAX_NAMED = 6
+_FIGURES = ("mean", "sd", "estimate", "mcse")
 
 
 class NoMatch(InputError):
@@ -40,8 +44,9 @@ class Comparison:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A DataFrame of our mean and SD, theirs, and the distance `z`, worst first."""
-        return without_positions(self.cells)
+        """A DataFrame of our value and its spread, theirs, and the distance `z`, worst first."""
+        names = {MEASURE: "measure", "mean": "estimate", "reference_mean": "reference_estimate"}
+        return exported(self.cells, names if MEASURE in self.cells else {})
 
     @property
     def bound(self) -> float:
@@ -62,12 +67,13 @@ class Comparison:
         )
         skipped = ", ".join(f"{count} {reason}" for reason, count in self.skipped.items())
         return (
-            f"{opening} reference means (largest z {self.cells['z'].max():.2f}, "
+            f"{opening} reference {'values' if MEASURE in self.cells else 'means'} "
+            f"(largest z {self.cells['z'].max():.2f}, "
             f"bound {self.bound:.2f}){f'; skipped {skipped}' if skipped else ''}."
         )
 
     def __str__(self) -> str:
-        figures = dict.fromkeys(["mean", "sd", "reference_mean", "reference_sd"], "{:.5g}".format)
+        figures = dict.fromkeys([*_FIGURES, *(f"reference_{n}" for n in _FIGURES)], "{:.5g}".format)
         return str(self.table.to_string(index=False, formatters=figures | {"z": "{:.2f}".format}))
 
     def __repr__(self) -> str:
@@ -75,52 +81,93 @@ class Comparison:
 
 
 def z_score(ours: Any, theirs: Published, half_unit: float) -> float:
-    """`ours` has `mean`, `sd` and `n_used`. A published value with no SD or error is exact."""
+    """`ours` has `mean`, `sd`, `n_used` and IS_RATE. A published value with no spread is exact.
+
+    For a measure, `sd` is what gives its Monte Carlo error as if it were a mean.
+    """
     mean = float(theirs.mean or 0)
     distance = abs(ours["mean"] - mean)
     count = theirs.replications or ours["n_used"]
     sd = theirs.mcse and theirs.mcse * math.sqrt(count) if theirs.sd is None else theirs.sd
+    # The larger SD, since a small sample of a skewed metric often has far too small a one.
+    larger = max(ours["sd"], sd or 0)
+    if ours[IS_RATE]:
+        larger = max(
+            larger, math.sqrt(max(mean * (1 - mean), 0)), ours["mcse"] * ours["n_used"] ** 0.5
+        )
     if sd is None:
-        excess, error = distance - 1e-12 * abs(mean), ours["sd"] / math.sqrt(ours["n_used"])
+        excess, error = distance - 1e-12 * abs(mean), larger / math.sqrt(ours["n_used"])
     else:
-        # The larger SD, since a small sample of a skewed metric often has far too small a one.
-        error = max(ours["sd"], sd) * math.sqrt(1 / ours["n_used"] + 1 / count)
-        excess = distance - half_unit
+        excess, error = distance - half_unit, larger * math.sqrt(1 / ours["n_used"] + 1 / count)
     return 0.0 if excess <= 0 else float(excess / error) if error else math.inf
+
+
+def _ours(analysis: Analysis, measure: str, metric: str) -> dict[tuple[int, int], Any]:
+    if measure == "mean" and metric in analysis.metrics:
+        frame = analysis.cells[analysis.cells["metric"] == metric]
+    else:
+        frame = measured(analysis, measure, [metric]).dropna(subset=ESTIMATE)
+        frame = frame.assign(mean=frame[ESTIMATE], sd=frame["mcse"] * frame["n_used"] ** 0.5)
+    columns = ["mean", "sd", "mcse", "n_used", IS_RATE]
+    return dict(frame.set_index([SCENARIO, METHOD])[columns].to_dict("index"))
+
+
+def _subject(analysis: Analysis, path: Path, row: Published) -> tuple[str, str] | str:
+    """Return the row's measure and metric, or else what the study lacks."""
+    try:
+        measure = measure_called(row.measure, analysis.outline).label if row.measure else "mean"
+    except InputError:
+        return f"measure {row.measure[:40]}"
+    metrics = [
+        name for name in analysis.metrics if name in analysis.current.terms
+    ] or analysis.metrics
+    if row.metric:
+        spellings = analysis.outline.spellings[METRICS]
+        metrics = list(map(str, matching(row.metric, numbers_of(analysis), spellings)))
+    if len(metrics) > 1:
+        raise InputError(f"{path}, line {row.line}: several metrics match this row; name one")
+    return (measure, metrics[0]) if metrics else f"metric {row.metric[:40]}"
 
 
 def compare(analysis: Analysis, path: Path) -> Comparison:
     published = read_reference(path, analysis.outline)
-    # Spreadsheets trim zeros, so the column's longest decimal gives the printed digit.
-    exponents = [int(row.mean.as_tuple().exponent) for row in published if row.mean is not None]
-    half_unit = 10.0 ** min([*exponents, 0]) / 2
-    ours = analysis.cells.set_index([SCENARIO, METHOD, "metric"])[["mean", "sd", "n_used"]].to_dict(
-        "index"
-    )
-    spellings = analysis.outline.spellings[METRICS]
+    subjects = [_subject(analysis, path, row) for row in published]
+    # Spreadsheets trim zeros, so a metric's longest decimal gives its printed digit.
+    exponents: dict[object, int] = defaultdict(int)
+    for subject, row in zip(subjects, published, strict=True):
+        if row.mean is not None:
+            exponents[subject] = min(exponents[subject], int(row.mean.as_tuple().exponent))
+    values = {each: _ours(analysis, *each) for each in set(subjects) if isinstance(each, tuple)}
+    has_measures = any(row.measure for row in published)
     skipped: Counter[str] = Counter()
     lacked: list[str] = []
     records: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for row in published:
-        metrics = matching(row.metric, analysis.metrics, spellings)
-        key = (*row.cell, metrics[0]) if isinstance(row.cell, tuple) and metrics else ()
-        if len(metrics) > 1 or (key in records and row.mean is not None):
-            raise InputError(f"{path}, line {row.line}: several values or metrics match this row")
+    for subject, row in zip(subjects, published, strict=True):
         if row.mean is None:
             skipped["with no mean"] += 1
-        elif key not in ours:
-            lacked.append(row.cell if isinstance(row.cell, str) else f"metric {row.metric[:40]}")
-        elif ours[key]["n_used"] < 2:
+        elif isinstance(row.cell, str) or isinstance(subject, str):
+            lacked.append(row.cell if isinstance(row.cell, str) else str(subject))
+        elif (row.cell, subject) in records:
+            raise InputError(f"{path}, line {row.line}: several values match this row")
+        elif (ours := values[subject].get(row.cell)) is None:
+            lacked.append(f"{row.measure or 'metric'} {subject[1][:40]}")
+        elif ours["n_used"] < 2 or math.isnan(ours["sd"]):
             skipped["with under two replications here"] += 1
         else:
-            records[key] = dict(zip(("scenario", "method", "metric"), key, strict=True)) | {
-                "mean": ours[key]["mean"],
-                "sd": ours[key]["sd"],
-                "reference_mean": float(row.mean),
-                "reference_sd": math.nan if row.sd is None else row.sd,
-                "z": z_score(ours[key], row, half_unit),
-                "note": row.note,
-            }
+            record: dict[str, Any] = dict(zip(CELL, row.cell, strict=True)) | {"metric": subject[1]}
+            spread, theirs = ("mcse", row.mcse) if has_measures else ("sd", row.sd)
+            records[row.cell, subject] = (
+                record
+                | ({MEASURE: subject[0]} if has_measures else {})
+                | {
+                    "mean": ours["mean"],
+                    spread: ours[spread],
+                    "reference_mean": float(row.mean),
+                    f"reference_{spread}": math.nan if theirs is None else theirs,
+                    "z": z_score(ours, row, 10.0 ** exponents[subject] / 2),
+                    "note": row.note,
+                }
+            )
     if names := list(dict.fromkeys(lacked)):
         # Named, since a typo would otherwise pass for agreement.
         shown = [*names[:MAX_NAMED], "..."] if len(names) > MAX_NAMED else names
@@ -132,3 +179,16 @@ def compare(analysis: Analysis, path: Path) -> Comparison:
         raise NoMatch(f"no row of {path.name} can be compared with these results: {reasons}")
     frame = pd.DataFrame(list(records.values())).sort_values("z", ascending=False, kind="stable")
     return Comparison(analysis.named(frame), dict(skipped))
+
+
+def against_own_reference(analysis: Analysis, copies: Path) -> tuple[Comparison | None, str | None]:
+    """Return the comparison with the reference among the study's `copies`, and a verdict."""
+    if analysis.outline.reference is None:
+        return None, None
+    try:
+        comparison = compare(analysis, copies / analysis.outline.reference)
+    except NoMatch as error:
+        return None, f"No verdict: {error}."
+    except InputError as error:
+        return None, f"No verdict, since the reference cannot be used: {error}."
+    return comparison, comparison.verdict

@@ -1,7 +1,7 @@
 """The stored rows that belong to a study as it is now, in order and with no repeats."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 
 from simstudy.analysis import staleness
 from simstudy.model.outline import Outline
-from simstudy.model.rows import DIAGNOSTIC, FAILURES, VALUE
+from simstudy.model.rows import DIAGNOSTIC, FAILURES, VALUE, field_key, is_field, of_terms
 from simstudy.numeric import Array
 from simstudy.store.inventory import Inventory
 from simstudy.store.parts import Part, Parts
@@ -33,6 +33,9 @@ class Note(NamedTuple):
     """The fit's, or those of the metrics that the study still asks for."""
     warnings: str
     metrics: tuple[str, ...]
+    """The labels of the values that it has, or would have had."""
+    blanks: tuple[str, ...]
+    """Those of them that failed."""
     failed: bool
     faulty: bool
     """Whether the fit or a metric failed."""
@@ -48,10 +51,15 @@ class CurrentRows:
         self.judge = staleness.Judge(outline, inventory, runs)
         self._note_numbers: dict[tuple[str, ...], int] = {}
         self._notes: list[Note] = []
+        self.is_excluded = self.judge.is_excluded
         ends, keys = self._survey()
         diagnostics = sorted(name for name in inventory.numbers if name.startswith(DIAGNOSTIC))
-        labels = {metric.key: metric.label for metric in outline.metrics}
-        self._stored_as = {VALUE + labels.get(key, key): VALUE + key for key in labels or keys}
+        self._labels = {metric.key: metric.label for metric in outline.metrics}
+        labels = self._labels | self._asked_of(keys)
+        self._stored_as = {VALUE + label: VALUE + key for key, label in labels.items()}
+        self.values = set(self._stored_as)
+        """The columns of the metrics, the terms and the terms' fields."""
+        self.terms = {key for key in keys if field_key("truth", key) in keys}
         self._stored_as |= {name: name for name in diagnostics}
         types = _KEYS | {"note": np.int32} | dict.fromkeys(self._stored_as, np.float64)
         self.rows = SortedRows(types, len(ends))
@@ -70,12 +78,16 @@ class CurrentRows:
     @property
     def metrics(self) -> list[list[str]]:
         """The labels of each method's metrics."""
-        if self.outline.metrics:
-            return [[metric.label for metric in self.outline.metrics]] * len(self._returned)
-        every = list(dict.fromkeys(name for names in self._returned for name in names))
-        return [list(names) or every for names in self._returned]
+        stated = dict.fromkeys(self._labels.values())
+        every = dict.fromkeys(name for names in self._returned for name in names)
+        return [list(stated | (names or every)) for names in self._returned]
 
-    def _survey(self) -> tuple[Array, list[str]]:
+    def _asked_of(self, keys: Collection[str]) -> dict[str, str]:
+        """Return the labels of those stored values that the study still asks for."""
+        own = of_terms(keys) if self._labels else keys
+        return {k: v for k, v in self._labels.items() if k in keys} | {key: key for key in own}
+
+    def _survey(self) -> tuple[Array, set[str]]:
         """Return a bound on each cell's replications, and the metrics that current rows have."""
         ends = np.zeros(len(self.outline.scenarios) * len(self.outline.methods), np.int64)
         texts = set()
@@ -85,7 +97,7 @@ class CurrentRows:
                 ends[cell] = max(ends[cell], end)
             if cell >= 0 and not to_fit and not to_score:
                 texts.add(group.metrics)
-        return ends, sorted({key for text in texts for key in json.loads(text)})
+        return ends, {key for text in texts for key in json.loads(text)}
 
     def _read(self, part: Part) -> Iterator[Columns]:
         names = [*staleness.COLUMNS, *_NOTE, "seconds", *self._stored_as.values()]
@@ -102,15 +114,14 @@ class CurrentRows:
     def _note_number(self, texts: tuple[str, ...]) -> int:
         if texts not in self._note_numbers:
             status, message, warnings, metrics = texts
-            errors, asked = json.loads(metrics), {metric.key for metric in self.outline.metrics}
-            error = message or "; ".join(
-                text for key, text in errors.items() if text and (key in asked or not asked)
-            )
+            asked = self._asked_of(errors := json.loads(metrics))
+            error = message or "; ".join(filter(None, map(errors.get, asked)))
+            names = tuple(label for label in asked.values() if not is_field(label))
+            blanks = tuple(label for key, label in asked.items() if errors[key])
             failed = status in FAILURES
             self._note_numbers[texts] = len(self._notes)
-            self._notes.append(
-                Note(status, error, warnings, tuple(errors), failed, failed or bool(error))
-            )
+            note = Note(status, error, warnings, names, blanks, failed, failed or bool(error))
+            self._notes.append(note)
         return self._note_numbers[texts]
 
     def _take(self, bucket: Columns) -> None:

@@ -1,19 +1,20 @@
 """A study's rows, summed up cell by cell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.analysis import stopping
-from simstudy.analysis.blocks import blocks, values_of
+from simstudy.analysis.blocks import blocks
 from simstudy.analysis.current import CELL, CurrentRows
-from simstudy.analysis.moments import MOMENTS, moments
+from simstudy.analysis.moments import MOMENTS, moments_of_rates
+from simstudy.analysis.values import Values, baseline_of
 from simstudy.errors import InputError
-from simstudy.model.matching import named_levels
-from simstudy.model.outline import METHODS, Outline
+from simstudy.model.outline import Outline, OwnMeasure
 from simstudy.model.rows import DIAGNOSTIC, NOT_CONVERGED, TRIAL
 from simstudy.model.values import Level
 from simstudy.numeric import Array
@@ -34,6 +35,10 @@ _OUR_COLUMNS = {
 }
 # Working columns have names that no factor can have.
 SCENARIO, METHOD, MISSING, IS_RATE = "(scenario)", "(method)", "(missing)", "(is rate)"
+ABSENT = "(absent)"
+"""It counts the replications that did not fail, and yet have no such value."""
+MARKED = ["n_not_converged", "n_failed", ABSENT, MISSING]
+_BLANK: dict[str, Any] = dict.fromkeys(MOMENTS, np.nan) | {"n_used": 0}
 
 
 def factor_columns(outline: Outline, taken: set[str] | None = None) -> dict[str, str]:
@@ -53,14 +58,17 @@ def _column(levels: list[Level]) -> pd.Series:
 class Analysis:
     """A cell is a scenario and a method, and its position counts the methods first."""
 
-    def __init__(self, current: CurrentRows) -> None:
-        self.current, self.outline = current, current.outline
+    def __init__(self, current: CurrentRows, own_measures: Mapping[str, OwnMeasure]) -> None:
+        self.current, self.outline, self.own_measures = current, current.outline, own_measures
         outline = current.outline
         self.metrics = list(dict.fromkeys(name for names in current.metrics for name in names))
         self.methods = [method.label for method in outline.methods]
         self.given_up = stopping.given_up(current)
-        self.wanted, self.capped = stopping.wanted_replications(current, self.given_up)
-        ends = self.wanted.repeat(len(self.methods))
+        dropped = self.given_up | current.is_excluded
+        self.wanted, self.capped = stopping.wanted_replications(current, dropped)
+        self.asked = np.where(current.is_excluded, 0, self.wanted.repeat(len(self.methods)))
+        """How many rows the study asks of each cell."""
+        ends = self.asked.copy()
         self.given_up &= ends >= TRIAL
         ends[self.given_up] = TRIAL
         self.ends = ends
@@ -79,7 +87,8 @@ class Analysis:
             },
             index=range(len(outline.scenarios)),
         )
-        self._differences: dict[int, pd.DataFrame] = {}
+        self.remembered: dict[object, pd.DataFrame] = {}
+        """The frames that have been worked out from the rows, by what was asked for."""
 
     @property
     def n_rows(self) -> int:
@@ -87,7 +96,15 @@ class Analysis:
 
     @property
     def n_wanted(self) -> int:
-        return int(self.wanted.sum()) * len(self.methods)
+        return int(self.asked.sum())
+
+    @property
+    def n_failed(self) -> int:
+        """The rows whose fit, or one of whose values, failed."""
+        return int(self.tally.loc[self.tally["faulty"], "count"].sum())
+
+    def values(self, cells: Array, metrics: Sequence[str], *, is_common: bool = False) -> Values:
+        return Values(self.current, self.counts, cells, metrics, is_common=is_common)
 
     def stream(self, *names: str) -> Iterator[Columns]:
         """Yield some columns of the rows that count, in order, in pieces of bounded size."""
@@ -132,52 +149,83 @@ class Analysis:
                 found.update(pd.unique(column * np.int64(n_methods) + some["cell"] % n_methods))
         return {(runs[pair // n_methods]["id"], int(pair % n_methods)) for pair in found}
 
-    def _long(self, cells: Array, wide: dict[str, Array], is_shown: Array) -> pd.DataFrame:
+    def long(self, metrics: Sequence[str], wide: dict[str, Array], is_shown: Array) -> pd.DataFrame:
         """Make a row for each cell and metric that `is_shown`. Arrays have the metrics across."""
         down, across = np.nonzero(is_shown)
-        metrics = pd.Series(self.metrics, dtype=str).take(across).to_numpy()
+        names = pd.Series(metrics, dtype=str).take(across).to_numpy()
         columns = {name: values[down, across] for name, values in wide.items()}
-        return self.named(self.places(cells[down]).assign(metric=metrics, **columns))
+        return self.named(self.places(down).assign(metric=names, **columns))
 
-    def _blank(self, names: Sequence[str]) -> dict[str, Array]:
-        shape = len(self.counts), len(self.metrics)
-        return {name: np.full(shape, 0 if name.startswith("n_") else np.nan) for name in names}
+    def gathered(
+        self,
+        metrics: Sequence[str],
+        blank: Mapping[str, Any],
+        compute: Callable[[Values], Mapping[str, pd.DataFrame]],
+        *,
+        is_common: bool = False,
+    ) -> dict[str, Array]:
+        """Call `compute` block by block. `blank` has the names to keep, with their defaults."""
+        shape, positions = (len(self.counts), len(metrics)), pd.Index(metrics)
+        wide = {name: np.full(shape, value) for name, value in blank.items()}
+        for cells, some in blocks(self.counts, metrics):
+            found = compute(self.values(cells, some, is_common=is_common))
+            for name in wide:
+                wide[name][np.ix_(cells, positions.get_indexer(some))] = found[name].to_numpy()
+        return wide
 
-    def _fill(self, wide: dict[str, Array], found: dict[str, pd.DataFrame]) -> None:
-        for name, frame in found.items():
-            across = pd.Index(self.metrics).get_indexer(frame.columns)
-            wide[name][np.ix_(frame.index, across)] = frame.to_numpy()
+    def is_shown(self, metrics: Sequence[str]) -> Array:
+        """Say which cells have each metric. One with no results goes by its method's others."""
+        names, returned = pd.Index(metrics), np.zeros((len(self.counts), len(metrics)), dtype=bool)
+        for labels, cells in self.tally.groupby("metrics")["cell"]:
+            returned[cells] |= names.isin(labels)
+        usual = np.array([names.isin(labels) for labels in self.current.metrics])
+        is_blank = ~np.isin(np.arange(len(self.counts)), self.tally.query("not failed")["cell"])
+        returned[is_blank] = np.tile(usual, (len(self.wanted), 1))[is_blank]
+        return np.asarray(
+            (returned | ~names.isin(self.metrics)) & ~self.current.is_excluded[:, None]
+        )
+
+    def marks(self, metrics: Sequence[str]) -> dict[str, Array]:
+        """Return the counts of MARKED, which say what a cell's numbers leave out.
+
+        A method's failure counts in all its cells. One of the study's metrics fails by itself.
+        """
+        names, shape = pd.Index(metrics), (len(self.counts), len(metrics))
+        unconverged, failed, absent = np.zeros((3, *shape), int)
+        stated = {metric.label for metric in self.outline.metrics}
+        kinds = self.tally.groupby(["metrics", "blanks", "status", "failed"])
+        for (labels, blanks, status, has_failed), rows in kinds:
+            counts = np.bincount(rows["cell"], rows["count"], shape[0]).astype(int)[:, None]
+            is_returned = names.isin(labels) | ~names.isin(self.metrics)
+            is_failed = names.isin(blanks) | (has_failed or not stated.issuperset(blanks))
+            failed[:, is_failed] += counts
+            absent[:, ~is_returned & ~is_failed] += counts
+            if status == NOT_CONVERGED:
+                unconverged[:, is_returned & ~names.isin(blanks)] += counts
+        missing = np.broadcast_to((self.asked - self.counts)[:, None], shape)
+        return dict(zip(MARKED, (unconverged, failed, absent, missing), strict=True))
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """The summary, with the working columns SCENARIO, METHOD, MISSING and IS_RATE."""
-        rows, counts, wide = self.current.rows, self.counts, self._blank(STATISTICS)
-        wide[IS_RATE] = np.ones_like(wide["n_used"], dtype=bool)
-        is_unconverged = (self.current.notes["status"] == NOT_CONVERGED).to_numpy()
-        for cells, metrics in blocks(counts, self.metrics):
-            values = values_of(rows, cells, counts, metrics)
-            has_value = values.notna()
-            unconverged = is_unconverged[rows.read(cells, counts[cells], ["note"])["note"]]
-            found = moments(values) | {
-                "n_not_converged": has_value[unconverged].groupby(level=0).sum(),
-                IS_RATE: ((values == 0) | (values == 1) | ~has_value).groupby(level=0).all(),
-            }
-            self._fill(wide, found)
-        wide["n_failed"] = counts[:, None] - wide["n_used"]
-        missing = self.wanted.repeat(len(self.methods)) - counts
-        wide[MISSING] = np.broadcast_to(missing[:, None], wide["n_used"].shape)
-        has_it = np.array([pd.Index(self.metrics).isin(names) for names in self.current.metrics])
-        return self._long(np.arange(len(counts)), wide, np.tile(has_it, (len(self.wanted), 1)))
+        """The summary, with the working columns SCENARIO, METHOD, IS_RATE, ABSENT and MISSING."""
+
+        def compute(values: Values) -> dict[str, pd.DataFrame]:
+            found = moments_of_rates(values.estimate)
+            median = values.estimate.groupby(level=0).median()
+            return found | {"median": median, IS_RATE: found["is_rate"]}
+
+        wide = self.gathered(self.metrics, _BLANK | {IS_RATE: False}, compute)
+        return self.long(self.metrics, wide | self.marks(self.metrics), self.is_shown(self.metrics))
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        return without_positions(self.cells).drop(columns=[MISSING, IS_RATE])
+        return without_positions(self.cells).drop(columns=[ABSENT, MISSING, IS_RATE])
 
     def quantiles(self, metric: str, shares: dict[str, float]) -> pd.DataFrame:
         """Return a row for each cell that has rows, with a column for each of `shares`."""
         pieces = [pd.DataFrame(columns=list(shares), dtype=float)]
         for cells, _ in blocks(self.counts, [metric]):
-            values = values_of(self.current.rows, cells, self.counts, [metric])[metric]
+            values = self.values(cells, [metric]).estimate[metric]
             groups = np.split(values.to_numpy(), np.cumsum(self.counts[cells])[:-1])
             found = [
                 np.quantile(some, list(shares.values())) if len(some) else [np.nan] * len(shares)
@@ -189,38 +237,35 @@ class Analysis:
 
     def differences(self, baseline: str | None = None) -> pd.DataFrame:
         """Each method minus the baseline, on the replications where both have a value."""
-        labels = named_levels(self.outline, METHODS, baseline) if baseline else self.methods[:1]
-        if len(labels) > 1:
-            raise InputError(f"the baseline could be any of {', '.join(map(str, labels))}")
+        base = baseline_of(self.outline, baseline)
         if len(self.methods) < 2:
             raise InputError("differences need a study with at least two methods")
         if not self.metrics:
             raise InputError("there are no results yet")
-        if (base := self.methods.index(str(labels[0]))) not in self._differences:
-            self._differences[base] = self._paired_with(base)
-        return self._differences[base]
+        if ("differences", base) not in self.remembered:
+            self.remembered["differences", base] = self._paired_with(base)
+        return self.remembered["differences", base]
 
     def _paired_with(self, base: int) -> pd.DataFrame:
-        rows, n_methods, wide = self.current.rows, len(self.methods), self._blank(MOMENTS)
-        every = np.arange(len(self.counts))
-        base_of = every - every % n_methods + base
-        counts = np.where((every != base_of) & (self.counts[base_of] > 0), self.counts, 0)
+        def compute(values: Values) -> dict[str, pd.DataFrame]:
+            subtracted = values.of_baseline(self.methods[base], "estimate")
+            return moments_of_rates(values.estimate - subtracted.to_numpy())
 
-        def places(cells: Array) -> Array:
-            keys = rows.read(cells, self.counts[cells], ["cell", "replication"])
-            return np.asarray(base_of[keys["cell"]] << 32 | keys["replication"])
-
-        for cells, metrics in blocks(counts, self.metrics):
-            bases = np.unique(base_of[cells])
-            ours, theirs = places(cells), places(bases)
-            match = np.searchsorted(theirs, ours).clip(max=len(theirs) - 1)
-            subtracted = values_of(rows, bases, self.counts, metrics).to_numpy()[match]
-            subtracted[theirs[match] != ours] = np.nan
-            self._fill(wide, moments(values_of(rows, cells, counts, metrics) - subtracted))
         shown = {"difference": "mean", "sd": "sd", "mcse": "mcse", "n_pairs": "n_used"}
-        long = self._long(every, {k: wide[v] for k, v in shown.items()}, wide["n_used"] > 0)
+        wide = self.gathered(self.metrics, {name: _BLANK[name] for name in shown.values()}, compute)
+        is_other = np.arange(len(self.counts))[:, None] % len(self.methods) != base
+        columns = {name: wide[statistic] for name, statistic in shown.items()}
+        long = self.long(self.metrics, columns, (wide["n_used"] > 0) & is_other)
         long.insert(long.columns.get_loc("metric"), "baseline", self.methods[base])
         return long
+
+
+def exported(frame: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:
+    """Give working columns their public `names`. A factor that has one of them gives way."""
+    taken = {
+        name: f"factor_{name}" for name in names.values() if name in frame and name not in names
+    }
+    return without_positions(frame).rename(columns=taken | dict(names))
 
 
 def without_positions(frame: pd.DataFrame) -> pd.DataFrame:

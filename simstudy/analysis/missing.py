@@ -47,7 +47,8 @@ def standing(analysis: Analysis, share: Share) -> Standing:
         kinds = np.where(_would_time_out_again(analysis, rows), 1, 2 * is_faulty)
         is_held = share.holds(scenarios, rows["replication"])
         counts += np.bincount((kinds * n_scenarios + scenarios)[is_held], minlength=len(counts))
-    return Standing(share.counts(analysis.wanted) * n_methods, *counts.reshape(3, -1))
+    n_applying = (~analysis.current.is_excluded).reshape(n_scenarios, n_methods).sum(axis=1)
+    return Standing(share.counts(analysis.wanted) * n_applying, *counts.reshape(3, -1))
 
 
 def is_filled(analysis: Analysis, share: Share) -> bool:
@@ -64,16 +65,20 @@ def runs_of(analysis: Analysis, attempt: str) -> list[int]:
 
 def spans(analysis: Analysis, share: Share, attempt: str) -> Iterator[Span]:
     """Yield what is missing. A faulty row is tried again, unless it is from `attempt`'s runs."""
-    methods, numbers = tuple(range(len(analysis.methods))), np.arange(analysis.wanted.max())
-    has_rows = analysis.counts.reshape(-1, len(methods)).sum(axis=1) > 0
+    numbers = np.arange(analysis.wanted.max())
+    has_rows = analysis.counts.reshape(-1, len(analysis.methods)).sum(axis=1) > 0
     ours = runs_of(analysis, attempt)
     for scenario in np.flatnonzero(standing(analysis, share).to_compute).tolist():
         held = slice(share.firsts[scenario], analysis.wanted[scenario], share.step)
+        methods = analysis.outline.methods_of(scenario)
         if not has_rows[scenario]:
             yield Span(scenario, methods, numbers[held])
             continue
         lacking = np.ones((len(methods), analysis.wanted[scenario]), dtype=bool)
-        needs_trial = [_settle(analysis, share, ours, (scenario, m), lacking[m]) for m in methods]
+        needs_trial = [
+            _settle(analysis, share, ours, (scenario, method), line)
+            for method, line in zip(methods, lacking, strict=True)
+        ]
         # Cut off from the ragged start, the rest needs no list of its numbers.
         mask = lacking[:, held]
         cut = np.flatnonzero((mask != mask[:, -1:]).any(axis=0)).max(initial=-1) + 1

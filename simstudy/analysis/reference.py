@@ -22,6 +22,8 @@ from simstudy.spreadsheet import (
 )
 
 _OWN = ["metric", "method", "replications", "note", *STATISTICS]
+# These are ours only in a file of measures, and otherwise may be factors.
+_OF_MEASURES = ["measure", "term", "estimate", "lower", "upper"]
 _TRUTH_VALUES = {"0": "false", "no": "false", "1": "true", "yes": "true"}
 
 
@@ -31,6 +33,7 @@ class Published:
     cell: tuple[int, int] | str
     """The scenario and method, or else what the study lacks."""
     metric: str
+    measure: str
     mean: Decimal | None
     sd: float | None
     mcse: float | None
@@ -40,7 +43,8 @@ class Published:
 
 def _find_header(rows: list[Row]) -> tuple[list[str], int] | None:
     for index, (_, cells) in enumerate(rows[:50]):
-        if {"metric", "mean"} <= set(map(heading, cells)):
+        names = set(map(heading, cells))
+        if {"metric", "mean"} <= names or ("measure" in names and names & {"mean", "estimate"}):
             return cells, index + 1
     return None
 
@@ -49,19 +53,33 @@ def read_reference(path: Path, outline: Outline) -> list[Published]:
     content = limits.read_bytes(path, limits.REFERENCE_BYTES)
     sheet = read_sheet(path, content, _find_header, "header with the columns 'metric' and 'mean'")
     factors = {column: factor for factor, column in factor_columns(outline).items()}
-    known = [*factors, *_OWN]
+    headings = set(map(heading, sheet.header))
+    own = _OWN
+    if "measure" in headings and ("estimate" in headings or "measure" not in factors):
+        own = [*_OWN, *_OF_MEASURES]
+        factors = {f"factor_{c}" if c in _OF_MEASURES else c: name for c, name in factors.items()}
+    known = [*factors, *own]
     loose = {heading(name): name for name in known}
     header = [name if name in known else loose.get(heading(name), name) for name in sheet.header]
+    if own is not _OWN:
+        header = [{"term": "metric", "estimate": "mean"}.get(name, name) for name in header]
     refuse_repeats(sheet, header)
     if strange := next((name for name in header if name and name not in known), None):
         raise InputError(f"{path}: {unknown('column', strange, known)}")
     locator = _Locator(sheet, outline, {c: factors[c] for c in header if c in factors})
     records = [(line, dict(zip(header, cells, strict=True))) for line, cells in sheet.rows]
     # A footnote or a total under the table names no metric.
-    return [_published(sheet, *record, locator) for record in records if record[1]["metric"]]
+    naming = "metric" if own is _OWN else "measure"
+    return [
+        _published(sheet, line, cells, locator, "" if own is _OWN else cells["measure"])
+        for line, cells in records
+        if cells[naming]
+    ]
 
 
-def _published(sheet: Sheet, line: int, cells: dict[str, str], locator: "_Locator") -> Published:
+def _published(
+    sheet: Sheet, line: int, cells: dict[str, str], locator: "_Locator", measure: str
+) -> Published:
     def number(name: str, *, whole: bool = False) -> Decimal | None:
         text = cells.get(name, "")
         return None if is_blank(text) else sheet.number(line, text, whole=whole)
@@ -74,7 +92,8 @@ def _published(sheet: Sheet, line: int, cells: dict[str, str], locator: "_Locato
     return Published(
         line,
         locator.find(line, cells),
-        cells["metric"],
+        cells.get("metric", ""),
+        measure,
         number("mean"),
         None if sd is None else float(sd),
         None if mcse is None else float(mcse),

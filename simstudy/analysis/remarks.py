@@ -1,12 +1,17 @@
 """What a reader must know before trusting a mean: missing, failed and unconverged fits."""
 
+import re
+
 import numpy as np
 
-from simstudy.analysis.frames import Analysis
+from simstudy.analysis import stopping
+from simstudy.analysis.frames import ABSENT, Analysis
+from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured
 from simstudy.model.outline import StoredPrecision
 from simstudy.model.rows import NOT_CONVERGED, TRIAL
 
 SHOWN = 5
+_NUMBER = re.compile(r"(?<![\w.])[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def _first(lines: list[str], kind: str) -> list[str]:
@@ -16,15 +21,55 @@ def _first(lines: list[str], kind: str) -> list[str]:
 
 
 def _by_text(analysis: Analysis, column: str, verb: str) -> list[str]:
+    """Messages that differ only in their numbers count as one, and the first is shown."""
     tally = analysis.tally[analysis.tally[column] != ""]
-    examples = tally.drop_duplicates(column).set_index(column)[["scenario", "method", "first"]]
-    counts = tally.groupby(column)["count"].sum().sort_values(ascending=False, kind="stable")
-    lines = [
-        f"{count:,} {verb}: {text} (such as row {analysis.outline.row_id(*examples.loc[text])})"
-        for text, count in counts.head(SHOWN).items()
-    ]
+    shapes = tally[column].map(_shape)
+    examples = tally.groupby(shapes)[[column, "scenario", "method", "first"]].first()
+    counts = tally.groupby(shapes)["count"].sum().sort_values(ascending=False, kind="stable")
+    lines = []
+    for shape, count in counts.head(SHOWN).items():
+        text, *place = examples.loc[shape]
+        lines.append(f"{count:,} {verb}: {text} (such as row {analysis.outline.row_id(*place)})")
     more = len(counts) - SHOWN
     return [*lines, f"... and {more:,} more messages."] if more > 0 else lines
+
+
+def _shape(text: str) -> str:
+    return "; ".join(dict.fromkeys(_NUMBER.sub("#", text).split("; ")))
+
+
+def _absent(analysis: Analysis) -> list[str]:
+    absent = analysis.marks(analysis.metrics)[ABSENT] * analysis.is_shown(analysis.metrics)
+    by_method = absent.reshape(len(analysis.wanted), len(analysis.methods), -1).sum(axis=0)
+    lines = [
+        f"{analysis.methods[method]} returned no {analysis.metrics[metric]} in "
+        f"{by_method[method, metric]:,} replications, which are left out of it."
+        for method, metric in zip(*np.nonzero(by_method), strict=True)
+    ]
+    return _first(lines, "such values")
+
+
+def _unmeasured(analysis: Analysis) -> list[str]:
+    if not (measures := analysis.outline.measures):
+        return []
+    frame, lines = measured(analysis), []
+    for measure in measures:
+        estimates = frame.loc[(frame[MEASURE] == measure.label) & (frame["n_used"] > 0), ESTIMATE]
+        found = analysis.own_measures.values()
+        problems = (each.problem for each in found if each.problem.startswith(f"{measure.label}: "))
+        if estimates.empty:
+            lines.append(f"There is no {measure.label}, since no method returns what it needs.")
+        elif measure.own and (blank := estimates.isna().sum()):
+            why = next(problems, "Only `run` calls your code, and the rows have changed since")
+            lines.append(f"{measure.label} has no value in {blank:,} cells. {why}.")
+    return lines
+
+
+def compares_on_common(analysis: Analysis) -> bool:
+    """Whether some method's numbers leave out replications that another's hold."""
+    return len(analysis.methods) > 1 and bool(
+        analysis.metrics and (analysis.n_failed or _absent(analysis))
+    )
 
 
 def _unrepeatable(analysis: Analysis) -> list[str]:
@@ -59,6 +104,8 @@ def failures(analysis: Analysis) -> list[str]:
 
 def remarks(analysis: Analysis) -> list[str]:
     tally, outline, lines = analysis.tally, analysis.outline, failures(analysis)
+    if analysis.metrics:
+        lines += _absent(analysis) + _unmeasured(analysis)
     if unconverged := tally.loc[tally["status"] == NOT_CONVERGED, "count"].sum():
         lines.append(
             f"{unconverged:,} of {analysis.n_rows:,} fits did not converge. "
@@ -76,7 +123,8 @@ def remarks(analysis: Analysis) -> list[str]:
             f"{outline.name_of(scenario)}."
             for scenario in analysis.capped
         ]
-        unmet = set(goal.mcse if isinstance(goal.mcse, dict) else ()) - set(analysis.metrics)
+        named = stopping.targets(analysis.current, goal).items()
+        unmet = [name for name, (_, numbers, _) in named if name and not numbers]
         lines += [
             f"No method returned '{name}', so its precision was not met." for name in sorted(unmet)
         ]

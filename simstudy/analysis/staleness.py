@@ -56,7 +56,10 @@ class Judge:
     def __init__(self, outline: Outline, inventory: Inventory, runs: Sequence[RunRecord]) -> None:
         self._outline, self._inventory = outline, inventory
         places = list(np.ndindex(len(outline.scenarios), len(outline.methods)))
-        self._cells = {outline.cell(*place): index for index, place in enumerate(places)}
+        self.is_excluded = np.array([m in outline.scenarios[s].excluded for s, m in places])
+        self._cells = {
+            outline.cell(*places[i]): i for i in np.flatnonzero(~self.is_excluded).tolist()
+        }
         self.has_user_code = np.array([outline.has_user_code(*place) for place in places])
         self._runs = {run["id"]: index for index, run in enumerate(runs)}
         self._reasons = {"": 0}

@@ -6,10 +6,13 @@ not depend on workers, timing or interruptions, nor on further rows that happen 
 
 import numpy as np
 
-from simstudy.analysis.blocks import blocks, values_of
+from simstudy.analysis.blocks import blocks
 from simstudy.analysis.current import CurrentRows
-from simstudy.analysis.moments import moments
-from simstudy.model.outline import StoredPrecision
+from simstudy.analysis.measures import MEASURES
+from simstudy.analysis.naming import is_general, measure_called
+from simstudy.analysis.values import Values, other_numbers
+from simstudy.errors import InputError, unknown
+from simstudy.model.outline import Outline, StoredMeasure, StoredPrecision
 from simstudy.model.rows import TRIAL
 from simstudy.numeric import Array
 
@@ -27,7 +30,7 @@ def given_up(current: CurrentRows) -> Array:
 def wanted_replications(current: CurrentRows, dropped: Array) -> tuple[Array, list[int]]:
     """Return each scenario's count, and the scenarios that reached `max` short of the target.
 
-    `dropped` marks the cells that were given up.
+    `dropped` marks the cells that were given up or excluded.
     """
     outline = current.outline
     goal, shape = outline.replications, (len(outline.scenarios), len(outline.methods))
@@ -51,11 +54,66 @@ def wanted_replications(current: CurrentRows, dropped: Array) -> tuple[Array, li
 
 
 def _imprecise(current: CurrentRows, counts: Array, goal: StoredPrecision) -> Array:
-    labels = list(dict.fromkeys(label for names in current.metrics for label in names))
-    targets = goal.mcse if isinstance(goal.mcse, dict) else dict.fromkeys(labels, goal.mcse)
     imprecise = np.zeros(len(counts), dtype=bool)
-    for cells, metrics in blocks(counts, [label for label in labels if label in targets]):
-        found = moments(values_of(current.rows, cells, counts, metrics))
-        precise = found["mcse"].le([targets[metric] for metric in metrics]) | (found["n_used"] == 0)
-        imprecise[cells] |= ~precise.all(axis=1).to_numpy()
+    for measure, numbers, target in targets(current, goal).values():
+        for cells, metrics in blocks(counts, numbers):
+            found = MEASURES[measure.name](
+                Values(current, counts, cells, metrics), **measure.params
+            )
+            imprecise[cells] |= ~found.meets(target).all(axis=1).to_numpy()
     return imprecise
+
+
+def targets(
+    current: CurrentRows, goal: StoredPrecision
+) -> dict[str, tuple[StoredMeasure, list[str], float]]:
+    """For each name that a precision gives, return the measure, what it is of, and the target."""
+    metrics = list(dict.fromkeys(label for names in current.metrics for label in names))
+    mean = measure_called("mean", current.outline)
+    if not isinstance(goal.mcse, dict):
+        return {"": (mean, metrics, goal.mcse)}
+    found = {}
+    for name, target in goal.mcse.items():
+        # Times differ from run to run, so they decide nothing.
+        numbers = [each for each in (*metrics, *other_numbers(current)) if each != "seconds"]
+        if name in numbers:
+            found[name] = mean, [name], target
+        elif _is_measure(name):
+            measure = measure_called(name, current.outline)
+            if of := measure.params.get("of"):
+                found[name] = measure, [each for each in numbers if each == of], target
+            else:
+                is_wanted = is_general(measure)
+                found[name] = (
+                    measure,
+                    [m for m in metrics if is_wanted or m in current.terms],
+                    target,
+                )
+        else:
+            found[name] = mean, [], target
+    return found
+
+
+def _is_measure(name: str) -> bool:
+    return name.partition("(")[0].strip() in MEASURES
+
+
+def check_targets(outline: Outline) -> None:
+    """Refuse a precision that names what can never be measured."""
+    goal, metrics = outline.replications, [metric.label for metric in outline.metrics]
+    for name in (
+        goal.mcse if isinstance(goal, StoredPrecision) and isinstance(goal.mcse, dict) else ()
+    ):
+        if name in metrics or name == "converged":
+            continue
+        if _is_measure(name):
+            # Without `metrics`, a method may return a number of that name.
+            if metrics or "(" in name:
+                measure_called(name, outline)
+        elif any(name == measure.label for measure in outline.measures):
+            raise InputError(
+                f"a precision takes a built-in measure as it is spelt, and {name} is none. "
+                "Reading results never runs your code, so yours cannot decide when to stop"
+            )
+        elif metrics:
+            raise InputError(unknown("metric", name, [*metrics, *MEASURES]))

@@ -25,9 +25,11 @@ def draw_missing(study: Study, analysis: Analysis, folder: Folder, say: Say) -> 
         for scenario, key in drawn_scenarios(study.outline).items():
             cells = scenario * n_methods + np.arange(n_methods)
             counts = np.minimum(analysis.counts[cells], 1)
-            first = current.rows.read(cells, counts, ["replication", "note", "seconds"])
+            first = current.rows.read(cells, counts, ["cell", "replication", "note", "seconds"])
             fits = ~current.is_failed[first["note"]]
-            is_complete = (first["replication"] == 0).sum() == n_methods
+            is_complete = (first["replication"] == 0).sum() == len(
+                study.outline.methods_of(scenario)
+            )
             if not is_complete or not fits.any() or folder.drawing(key):
                 continue
             name = study.outline.name_of(scenario)
@@ -38,7 +40,7 @@ def draw_missing(study: Study, analysis: Analysis, folder: Folder, say: Say) -> 
                 files = supervisor.call(
                     errands.draw,
                     study.scenarios[scenario],
-                    np.flatnonzero(fits).tolist(),
+                    (first["cell"][fits] % n_methods).tolist(),
                     limit=MAX_DRAWING_SECONDS,
                 )
             except RunError as error:

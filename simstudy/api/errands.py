@@ -1,13 +1,20 @@
 """What a runner does for the commands besides computing rows."""
 
+import math
+import statistics
 import tracemalloc
 import warnings
-from typing import cast
+from typing import Any, cast
 
-from simstudy.engine.isolation import Isolation
+import numpy as np
+
+from simstudy.engine.isolation import Isolation, Unseeded, Use
 from simstudy.engine.replication import Replicator
 from simstudy.experiment import Function, Sample, call_with
-from simstudy.model.values import Scenario
+from simstudy.model.values import Component, Scenario
+
+# A bootstrap error from this many is itself good to 5%.
+RESAMPLES = 200
 
 
 def draw(isolation: Isolation, scenario: Scenario, methods: list[int]) -> dict[str, bytes]:
@@ -33,12 +40,38 @@ def draw(isolation: Isolation, scenario: Scenario, methods: list[int]) -> dict[s
             return canvas.both_formats(figure)
 
 
-def peak_memory(isolation: Isolation, scenario: Scenario) -> int:
+def peak_memory(isolation: Isolation, scenario: Scenario, methods: tuple[int, ...]) -> int:
     """Return the most bytes that a scenario's first replication allocates at once."""
-    replicate = Replicator(isolation, scenario, range(len(isolation.program.methods)))
+    replicate = Replicator(isolation, scenario, methods)
     tracemalloc.start()
     try:
         replicate.run(0)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def measure(
+    isolation: Isolation, own: Component, rows: Any, seed: int, known: float | None
+) -> tuple[float, float | None]:
+    """Return a user's measure of `rows` and its bootstrap error, unless the first is `known`."""
+    use, rng = (
+        Use(isolation.program.bind(own).quickly, str(seed), own.key, False),
+        np.random.default_rng(seed),
+    )
+
+    def of(picked: Any, turn: int) -> float:
+        try:
+            value = isolation.call(use, turn, rows.take(picked).reset_index(drop=True))
+        except Unseeded:
+            return of(picked, turn)
+        if np.ndim(value):
+            raise TypeError(f"expected one number, but got {str(value)[:60]}")
+        return float(value)
+
+    if not math.isfinite(estimate := of(np.arange(len(rows)), 0)):
+        raise ValueError(f"the value is {estimate}")
+    if estimate == known or len(rows) < 2:
+        return estimate, None
+    again = [of(rng.integers(len(rows), size=len(rows)), turn + 1) for turn in range(RESAMPLES)]
+    return estimate, statistics.stdev(again) if all(map(math.isfinite, again)) else None

@@ -9,10 +9,12 @@ from simstudy import software
 from simstudy.analysis import kinship
 from simstudy.analysis.kinship import Holding
 from simstudy.api.batch.chain import refuse_if_submitted
-from simstudy.api.results import Results, open_results, update_report
+from simstudy.api.opening import read_later
+from simstudy.api.results import Results
 from simstudy.errors import InputError
 from simstudy.model.outline import STUDY_FILE, History
 from simstudy.report import terminal
+from simstudy.report.outputs import Reporter
 from simstudy.store.folder import Folder
 from simstudy.store.merging import copy_records, copy_rows
 from simstudy.store.provenance import RunRecord
@@ -91,9 +93,9 @@ def merge(
             say(f"The study is that of {lead.name}. Further replications are kept for a top-up.")
         for line in _version_notes(target.runs.read()):
             say(line)
-        results = open_results(target.path, say)
-        update_report(results, figures=figures, say=say)
-    return results
+        analysis = read_later(target, say)()
+        Reporter(target, analysis).update(figures=figures, say=say)
+    return Results(target, lambda: analysis)
 
 
 def _holding(folder: Folder) -> Holding:

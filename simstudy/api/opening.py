@@ -28,7 +28,7 @@ def open_study(
 ) -> Study:
     source = study if isinstance(study, Mapping) else bundled.locate(study)
     given = {key: value for key, value in overrides.items() if value is not None}
-    loaded = load_study(source, bundled.EXPERIMENTS, given, homes)
+    loaded = load_study(source, bundled.CATALOG, given, homes)
     if loaded.reference:
         read_reference(loaded.reference, loaded.outline)
     return loaded
@@ -60,7 +60,8 @@ class Survey:
         return study.outline.model_copy(update={"history": history})
 
     def analysis(self, outline: Outline) -> Analysis:
-        return Analysis(CurrentRows(self.folder.parts, self.inventory, outline, self.runs))
+        current = CurrentRows(self.folder.parts, self.inventory, outline, self.runs)
+        return Analysis(current, self.folder.own_measures())
 
 
 def read_later(folder: Folder, say: Say) -> Callable[[], Analysis]:

@@ -73,9 +73,9 @@ def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> Pilot:
         slowest = max(timed, key=timed.__getitem__)
         if timed[slowest] < LONGEST_STEP_SECONDS:
             with suppress(RunError):
-                scenario = study.scenarios[slowest]
+                scenario, methods = study.scenarios[slowest], study.outline.methods_of(slowest)
                 peak = supervisor.call(
-                    errands.peak_memory, scenario, limit=2 * LONGEST_STEP_SECONDS
+                    errands.peak_memory, scenario, methods, limit=2 * LONGEST_STEP_SECONDS
                 )
     estimate = guessed * sum(timed.values()) / guessed[list(timed)].sum()
     estimate[list(timed)] = list(timed.values())
@@ -85,7 +85,7 @@ def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> Pilot:
 
 
 def _sample(supervisor: Supervisor, study: Study, index: int) -> Report:
-    methods = tuple(range(len(study.program.methods)))
+    methods = study.outline.methods_of(index)
     batch = Batch([Span(index, methods, np.arange(SCENARIO_REPLICATIONS))], SCENARIO_SECONDS)
     return supervisor.run_whole(batch, {index: study.scenarios[index]}, LONGEST_STEP_SECONDS)
 

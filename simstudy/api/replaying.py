@@ -151,11 +151,11 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
 
 def _stored_row(analysis: Analysis, cell: int, replication: int) -> tuple[str, dict[str, float]]:
     """Return the row's status, or empty text if there is none, and its values by label."""
-    names = ["note", *(VALUE + metric for metric in analysis.metrics)]
+    names = ["note", *analysis.current.values]
     row = analysis.current.rows.at(cell, np.array([replication]), names)
     if not len(row["note"]):
         return "", {}
-    values = {metric: float(row[VALUE + metric][0]) for metric in analysis.metrics}
+    values = {name.removeprefix(VALUE): float(row[name][0]) for name in names[1:]}
     return analysis.current.notes["status"][row["note"][0]], values
 
 

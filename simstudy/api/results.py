@@ -1,7 +1,7 @@
 """A result folder, opened. Nothing here imports a user's code."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from simstudy.analysis import missing, remarks
-from simstudy.analysis.compare import Comparison, NoMatch, compare
+from simstudy.analysis.compare import Comparison, compare
+from simstudy.analysis.estimates import estimates
 from simstudy.analysis.frames import Analysis, without_positions
+from simstudy.analysis.measuring import measures_table
 from simstudy.analysis.replications import replications
 from simstudy.analysis.share import Share
 from simstudy.api.opening import read_later
@@ -19,7 +21,8 @@ from simstudy.report import layout, page
 from simstudy.report.figures import contents
 from simstudy.report.outputs import Reporter
 from simstudy.report.tables import formats
-from simstudy.report.tables.table import Table, tables
+from simstudy.report.tables.building import Names, tables
+from simstudy.report.tables.table import Table
 from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
 from simstudy.studyfile.nodes import from_python
@@ -28,7 +31,7 @@ from simstudy.studyfile.schema import TableOptions
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Names = str | Sequence[str] | None
+Where = Mapping[str, Any] | None
 MAX_PRINTED_ROWS = 150
 
 
@@ -55,17 +58,12 @@ def open_results(path: str | Path, say: Say) -> "Results":
     return Results(folder, read_later(folder, say))
 
 
-def update_report(results: "Results", *, figures: bool, say: Say) -> None:
-    """Write what is lost or out of date. That can take far longer than finding nothing missing."""
-    results._reporter().update(figures=figures, say=say)
-
-
 class Results:
     """A study's stored results. Get one from `simstudy.run` or `simstudy.load`.
 
-    `summary` and `replications` are DataFrames. `table`, `latex`, `markdown` and `plot` present
-    them, and printing the object shows the default tables. Check `complete` and `remarks` before
-    you trust a mean.
+    `summary`, `measures`, `replications` and `estimates` are DataFrames. `table`, `latex`,
+    `markdown` and `plot` present them, and printing the object shows the default tables. Check
+    `complete` and `remarks` before you trust a mean.
 
     Examples
     --------
@@ -117,6 +115,24 @@ class Results:
         """
         return self._analysis.summary.copy()
 
+    @property
+    def measures(self) -> pd.DataFrame:
+        """A DataFrame with a row for each scenario, method, metric or term, and measure.
+
+        It has the factors, `method`, `metric`, `measure`, the `estimate`, its Monte Carlo error
+        `mcse`, the `lower` and `upper` ends of its 95% interval, and `n_used`.
+        """
+        return measures_table(self._analysis)
+
+    @property
+    def estimates(self) -> pd.DataFrame:
+        """A DataFrame with a row for each term of each fit that returns an `Estimate`.
+
+        It has the factors, `method`, `replication`, `term`, `estimate`, `se`, `lower`, `upper`,
+        `df`, `p_value`, `truth` and `status`. What a method did not give is blank.
+        """
+        return estimates(self._analysis)
+
     @cached_property
     def complete(self) -> bool:
         """Whether every replication that was asked for is there, and none failed."""
@@ -126,44 +142,59 @@ class Results:
     @property
     def n_failed(self) -> int:
         """The number of rows whose fit or one of whose metrics failed."""
-        return int(self._analysis.tally.query("faulty")["count"].sum())
+        return self._analysis.n_failed
 
     def table(
         self,
         metric: Names = None,
         *,
+        measure: Names = None,
         rows: Names = None,
         columns: Names = None,
         digits: int | None = None,
         brackets: str | None = None,
-        where: Mapping[str, Any] | None = None,
+        where: Where = None,
+        common: bool = False,
     ) -> pd.DataFrame:
-        """Lay the means out as text, each with its spread in brackets under it.
+        """Lay the means or measures out as text, each with its spread or error in brackets.
 
         Parameters
         ----------
         metric : str or list of str, optional
-            The metrics to show; by default, all.
+            The metrics or terms to show; by default, all. "seconds", "converged" and what a method
+            reports may be named too.
+        measure : str or list of str, optional
+            Such as "median" or "coverage(level=0.9)"; by default the study's, or else the mean.
         rows, columns : str or list of str, optional
-            The factors, "method" or "metric" that go down and across. The other factors split the
-            table.
+            The factors, "method", "metric", "measure" or methods' swept parameters that go down
+            and across.
         digits : int, optional
-            The decimals; by default the study's, or 4.
+            The decimals; by default the study's, or as many as suit the values.
         brackets : {"sd", "mcse", "none"}, optional
-            What stands under each mean; by default the study's choice, or the SD.
+            What stands under each mean; by default the study's choice, or the SD. A measure has its
+            Monte Carlo error, unless this is "none".
         where : dict, optional
             A level or a list of levels for some factors, or for "method". Only those are shown.
+        common : bool, default False
+            Whether to use only the replications that every method finished.
 
         Returns
         -------
         DataFrame
-            Text cells. A dagger counts unconverged fits, a double dagger failed ones, and a section
-            sign those not computed.
+            Text cells. A dagger counts unconverged fits, a double dagger failed ones, a pilcrow
+            those with no such value, and a section sign those not computed.
         """
         made = self._tables(
-            metric, where, rows=rows, columns=columns, digits=digits, brackets=brackets
+            metric,
+            measure,
+            where,
+            common,
+            rows=rows,
+            columns=columns,
+            digits=digits,
+            brackets=brackets,
         )
-        frames = {table.title: formats.as_frame(table) for table in made}
+        frames = {table.named.title: formats.as_frame(table) for table in made}
         return (
             pd.concat(frames, names=["table"]).fillna("") if len(made) > 1 else frames.popitem()[1]
         )
@@ -172,17 +203,19 @@ class Results:
         self,
         metric: Names = None,
         *,
+        measure: Names = None,
         rows: Names = None,
         columns: Names = None,
         digits: int | None = None,
         brackets: str | None = None,
-        where: Mapping[str, Any] | None = None,
+        where: Where = None,
+        common: bool = False,
     ) -> str:
         """Write the tables as LaTeX.
 
         Parameters
         ----------
-        metric, rows, columns, digits, brackets, where
+        metric, measure, rows, columns, digits, brackets, where, common
             As in `table`.
 
         Returns
@@ -191,7 +224,14 @@ class Results:
             Table environments, which need the package booktabs, and longtable if they pass a page.
         """
         made = self._tables(
-            metric, where, rows=rows, columns=columns, digits=digits, brackets=brackets
+            metric,
+            measure,
+            where,
+            common,
+            rows=rows,
+            columns=columns,
+            digits=digits,
+            brackets=brackets,
         )
         return "\n".join(map(formats.as_latex, made))
 
@@ -199,17 +239,19 @@ class Results:
         self,
         metric: Names = None,
         *,
+        measure: Names = None,
         rows: Names = None,
         columns: Names = None,
         digits: int | None = None,
         brackets: str | None = None,
-        where: Mapping[str, Any] | None = None,
+        where: Where = None,
+        common: bool = False,
     ) -> str:
         """Write the tables as Markdown.
 
         Parameters
         ----------
-        metric, rows, columns, digits, brackets, where
+        metric, measure, rows, columns, digits, brackets, where, common
             As in `table`.
 
         Returns
@@ -218,7 +260,14 @@ class Results:
             Pipe tables, each with its title and note.
         """
         made = self._tables(
-            metric, where, rows=rows, columns=columns, digits=digits, brackets=brackets
+            metric,
+            measure,
+            where,
+            common,
+            rows=rows,
+            columns=columns,
+            digits=digits,
+            brackets=brackets,
         )
         return "\n".join(map(formats.as_markdown, made))
 
@@ -227,6 +276,7 @@ class Results:
         metric: str | None = None,
         kind: str = "mean",
         *,
+        measure: Names = None,
         x: str | None = None,
         hue: str | None = None,
         where: Mapping[str, Any] | None = None,
@@ -237,13 +287,17 @@ class Results:
         Parameters
         ----------
         metric : str, optional
-            The metric to draw; by default, the first.
+            The metric or term to draw; by default, the first.
         kind : str, default "mean"
             "mean" or "sd" with 95% Monte Carlo intervals, a "heatmap" of means, the "spread" as
             boxes, paired "differences" between methods, or our means against the "published" ones.
+            Or measures as a "lollipop" plot, one over all scenarios as a "nested_loop", one against
+            the time of a fit as a "tradeoff", or a term's intervals as a "zip" plot.
+        measure : str or list of str, optional
+            What to draw in place of the mean, such as "coverage". Only "lollipop" takes several.
         x, hue : str, optional
-            The factor, or "method", that runs along the axis and that sets the colour. The other
-            factors make panels.
+            The factor, "method" or swept parameter that runs along the axis, and that sets the
+            colour. The other factors make panels.
         where : dict, optional
             A level or a list of levels for some factors, or for "method". Only those are shown.
         baseline : str, optional
@@ -256,21 +310,20 @@ class Results:
         """
         from simstudy.report.figures.plots import plot
 
-        if not (metrics := layout.checked_metrics(self._analysis, metric)):
-            raise InputError("there are no results yet")
-        comparison = self._against_reference[0]
-        frame = contents.frame_for(self._analysis, comparison, metrics[0], kind, baseline)
+        asked = contents.asked_for(self._analysis, metric, kind, measure, baseline)
+        comparison = self._reporter.against_reference[0]
+        frame = contents.frame_for(self._analysis, comparison, asked)
         frame = layout.restricted(self._analysis, frame, where)
-        return plot(self._analysis, comparison, frame, metrics[0], kind, x, hue)
+        return plot(self._analysis, comparison, frame, asked, x, hue)
 
     def compare(self, reference: str | Path | None = None) -> Comparison:
-        """Hold the means against published ones.
+        """Hold the means or measures against published ones.
 
         Parameters
         ----------
         reference : str or Path, optional
             A CSV file with the factors, `metric` and `mean`, and optionally `sd`, `replications`
-            and `method`. By default it is the study's own.
+            and `method`; or one like measures.csv. By default it is the study's own.
 
         Returns
         -------
@@ -311,46 +364,26 @@ class Results:
             is a warning.
         """
         self._folder.refuse_if_read_only()
-        self._reporter().write(figures=figures, redraw=figures, say=say)
+        self._reporter.write(figures=figures, redraw=figures, say=say)
 
+    @cached_property
     def _reporter(self) -> Reporter:
-        return Reporter(
-            self._folder, self._analysis, *self._against_reference, lambda: self._default_tables
-        )
+        return Reporter(self._folder, self._analysis)
 
-    def _tables(self, metric: Names, where: Mapping[str, Any] | None, **given: Any) -> list[Table]:
-        analysis = self._analysis
+    def _tables(
+        self, metric: Names, measure: Names, where: Where, common: bool, **given: Any
+    ) -> list[Table]:
         chosen = {name: value for name, value in given.items() if value is not None}
-        preset = analysis.outline.tables.model_dump()
+        preset = self._analysis.outline.tables.model_dump()
         if chosen.keys() & {"rows", "columns"}:
             preset |= {"rows": None, "columns": None}
         options = from_python(preset | chosen, "table").validated(TableOptions).stored()
-        cells = layout.restricted(analysis, analysis.cells, where)
-        cells = cells[cells["metric"].isin(layout.checked_metrics(analysis, metric))]
-        if cells.empty:
-            raise InputError("there are no results yet")
-        return tables(analysis, cells, options)
-
-    @cached_property
-    def _default_tables(self) -> list[Table]:
-        return self._tables(None, None) if self._analysis.metrics else []
-
-    @cached_property
-    def _against_reference(self) -> tuple[Comparison | None, str | None]:
-        if self._analysis.outline.reference is None:
-            return None, None
-        try:
-            comparison = self.compare()
-        except NoMatch as error:
-            return None, f"No verdict: {error}."
-        except InputError as error:
-            return None, f"No verdict, since the reference cannot be used: {error}."
-        return comparison, comparison.verdict
+        return tables(self._analysis, options, metric, measure, where, is_common=common)
 
     @property
     def verdict(self) -> str | None:
         """One line on whether the means agree with the reference, or None if there is none."""
-        return self._against_reference[1]
+        return self._reporter.against_reference[1]
 
     @property
     def remarks(self) -> list[str]:
@@ -358,8 +391,8 @@ class Results:
         return [*filter(None, [remarks.partial(self._analysis)]), *remarks.remarks(self._analysis)]
 
     def __str__(self) -> str:
-        made = self._default_tables
-        if sum(len(table.rows) for table in made) > MAX_PRINTED_ROWS:
+        made = self._reporter.tables
+        if sum(len(table.cells) for table in made) > MAX_PRINTED_ROWS:
             return f"The tables are too long to print; they are in {self.folder / 'tables'}."
         return "\n\n".join(map(formats.as_text, made))
 
@@ -368,4 +401,4 @@ class Results:
         return f"<Results of {analysis.outline.name!r}: {analysis.n_rows:,} rows in {self.folder}>"
 
     def _repr_html_(self) -> str:
-        return page.fragment(self._analysis, self.verdict, self._default_tables)
+        return page.fragment(self._analysis, self.verdict, self._reporter.tables)

@@ -12,9 +12,10 @@ from simstudy.analysis.share import Share, read_shard
 from simstudy.api.batch.chain import refuse_if_submitted
 from simstudy.api.checks.gate import choice_of
 from simstudy.api.filling import Request, fill
+from simstudy.api.finishing import finish
 from simstudy.api.opening import StudySource, open_study
 from simstudy.api.ownership import folder_for
-from simstudy.api.results import Results, update_report
+from simstudy.api.results import Results
 from simstudy.engine.backends.choice import choose
 from simstudy.engine.interrupts import Interrupts
 from simstudy.model.matching import select
@@ -144,11 +145,7 @@ def run(
         if shard and not missing.is_filled(analysis, asked):
             say(_after_shard(analysis))
             return results
-        if figures:
-            from simstudy.api.drawings import draw_missing
-
-            draw_missing(loaded, analysis, folder, say)
-        update_report(results, figures=figures, say=say)
+        finish(loaded, analysis, folder, figures=figures, say=say)
     if shard:
         say(f"The shards are all done. Report: {folder.path / 'report.html'}")
     return results

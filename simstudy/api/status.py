@@ -105,11 +105,10 @@ def status(folder: str | Path) -> Status:
         notes.append(f"The jobs cannot be listed: {error}")
     # The rows come last, so that they are complete if the jobs were seen to have ended.
     analysis = read()
-    n_failed = int(analysis.tally.query("faulty")["count"].sum())
     n_waiting = sum(job.state == "PENDING" and job.name.endswith(SHARD) for job in jobs)
     return Status(
-        n_done=analysis.n_rows - n_failed,
-        n_failed=n_failed,
+        n_done=analysis.n_rows - analysis.n_failed,
+        n_failed=analysis.n_failed,
         n_missing=int(analysis.ends.sum()) - analysis.n_rows,
         n_running=len(beats),
         seconds_left=_seconds_left(beats, n_waiting),

@@ -30,7 +30,7 @@ def init(name: str, folder: Path) -> Path:
     """Copy a bundled study and its files into `folder`. Returns the study file."""
     if (source := bundled.studies().get(name.lower())) is None:
         raise InputError(unknown("bundled study", name, bundled.studies()))
-    study = load_study(source, bundled.EXPERIMENTS, {})
+    study = load_study(source, bundled.CATALOG, {})
     header = f"# yaml-language-server: $schema={SCHEMA_FILE}\n".encode()
     files = {source.name: header + source.read_bytes(), SCHEMA_FILE: json_schema().encode()}
     files |= study.copies
@@ -50,6 +50,8 @@ def listing() -> Iterator[str]:
     yield "Bundled studies"
     for name, path in bundled.studies().items():
         yield _entry(name, re.split(r"(?<=\.)\s", read_yaml(path).plain()["description"])[0])
+    yield "\nMeasures"
+    yield from (_described(k, f, ("values",)) for k, f in bundled.CATALOG.measures.items())
     for name, target in bundled.EXPERIMENTS.items():
         experiment: Experiment = pkgutil.resolve_name(target)
         yield f"\nExperiment {name}, with its factors"

@@ -285,7 +285,7 @@ def init(
 @app.command("list")
 @_exit_statuses()
 def list_everything() -> None:
-    """List the bundled studies, distributions, methods and metrics, with their parameters."""
+    """List the bundled studies, measures, sources, methods and metrics, with their parameters."""
     from simstudy.cli import catalog
 
     say("\n".join(catalog.listing()))

@@ -148,4 +148,10 @@ class Isolation:
         self.caught.clear()
         # A filter that shows a warning once must show it again.
         set_warning_filters(self._filters)
-        return dict.fromkeys(list(texts)[:MAX_WARNINGS])
+        ordered = sorted(texts, key=tells_of_no_convergence, reverse=True)
+        return dict.fromkeys(ordered[:MAX_WARNINGS])
+
+
+def tells_of_no_convergence(warning: str) -> bool:
+    """scikit-learn, statsmodels and lifelines each have a class of this name."""
+    return warning.partition(":")[0].endswith("ConvergenceWarning")

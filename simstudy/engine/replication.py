@@ -11,10 +11,18 @@ from typing import Any
 import numpy as np
 
 from simstudy.engine import estimates
-from simstudy.engine.isolation import FAULTS, Isolation, Unseeded, Use, isolated
+from simstudy.engine.isolation import (
+    FAULTS,
+    Isolation,
+    Unseeded,
+    Use,
+    isolated,
+    tells_of_no_convergence,
+)
 from simstudy.engine.seeds import DATA, SETUP, Streams
+from simstudy.engine.terms import term_values
 from simstudy.errors import describe
-from simstudy.experiment import Function, Sample
+from simstudy.experiment import Estimate, Function, Sample
 from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING, SETTING_UP
 from simstudy.model.rows import FAILED, NOT_CONVERGED, Kept, Row
 from simstudy.model.values import Component, Scenario, Value, has_user_code
@@ -206,8 +214,12 @@ class Replicator:
                 if isolation.caught:
                     isolation.held = isolation.take_warnings()
             trace.estimates[method.label] = estimate
-            if method.metrics:
+            if isolation.held and any(map(tells_of_no_convergence, isolation.held)):
+                row.status = NOT_CONVERGED
+            if (has_terms := isinstance(estimate, Estimate)) or method.metrics:
                 estimates.keep(row, estimate, tuple(isolation.held), policy)
+                if has_terms:
+                    _take_terms(row, estimate, method, trace)
                 self._score(row, estimate, trace)
             else:
                 _take_own_metrics(row, estimate, method.label, trace)
@@ -235,10 +247,13 @@ class Replicator:
     def _score(self, row: Row, estimate: Any, trace: Trace) -> None:
         if isinstance(diagnostics := getattr(estimate, "diagnostics", None), Mapping):
             row.diagnostics = {str(name): float(value) for name, value in diagnostics.items()}
-        if not getattr(estimate, "converged", True):
+        is_named = hasattr(estimate, "items") and "converged" in estimate
+        flag = estimate["converged"] if is_named else getattr(estimate, "converged", True)
+        if flag is not True and not np.all(flag):
             row.status = NOT_CONVERGED
-        self._observer.begin((row.method,), row.replication, SCORING)
-        for metric, use in self._methods[row.method].metrics:
+        if metrics := self._methods[row.method].metrics:
+            self._observer.begin((row.method,), row.replication, SCORING)
+        for metric, use in metrics:
             try:
                 given = (estimate, trace.truth)
                 given = given if metric.is_builtin else faithful_copy(given)
@@ -247,12 +262,25 @@ class Replicator:
                 _blank(row, metric.key, metric.label, error, trace)
 
 
+def _take_terms(row: Row, estimate: Estimate, method: _Method, trace: Trace) -> None:
+    try:
+        row.values, problems = term_values(estimate, trace.truth)
+    except (TypeError, ValueError):
+        if not method.metrics:
+            raise
+        row.values, problems = term_values(estimate, None)  # The truth is then theirs alone.
+    if taken := next((m.label for m, _ in method.metrics if m.label in row.values), None):
+        raise ValueError(f"a term and a metric are both called {taken}; give the metric a label")
+    for term, problem in problems.items():
+        _blank(row, term, f"{term} of {method.label}", ValueError(problem), trace)
+
+
 def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None:
     # A pandas Series will do too, and is no Mapping.
     if not hasattr(estimate, "items") or not len(estimate):
         raise TypeError(
             f"it returned {type(estimate).__name__}; with no `metrics` in the study, "
-            "a method returns a mapping of numbers, such as {'estimate': 1.5}"
+            "a method returns a simstudy.Estimate, or a mapping of numbers such as {'error': 1.5}"
         )
     for name, value in estimate.items():
         if type(value) in _PLAIN_NUMBERS and math.isfinite(value):
@@ -262,6 +290,8 @@ def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None
             row.values[str(name)] = _number(value)
         except FAULTS as error:
             _blank(row, str(name), f"{name} of {label}", error, trace)
+    if row.values.get("converged") == 0:
+        row.status = NOT_CONVERGED
 
 
 def _number(value: Any) -> float:

@@ -83,12 +83,20 @@ def select(outline: Outline, where: Mapping[str, Any]) -> list[int]:
 
 def named_levels(outline: Outline, role: str, wanted: Any) -> list[Level]:
     """The levels that a user asks for. A bare `t` stands for every t, if none is just that."""
-    levels, spellings = levels_of(outline, role), outline.spellings.get(role, {})
+    return named_among(levels_of(outline, role), outline.spellings.get(role, {}), role, wanted)
+
+
+def named_among(
+    levels: list[Level], spellings: Mapping[str, Spelling], role: str, wanted: Any
+) -> list[Level]:
     named: list[Level] = []
     for item in wanted if isinstance(wanted, list | tuple) else [wanted]:
         text = getattr(item, "__name__", None) or str(level(item))
         family = [
-            x for x in levels if x in spellings and str(x).partition("(")[0] in (text, text.lower())
+            x
+            for x in levels
+            if x in spellings
+            and {str(x).partition("(")[0], spellings[str(x)].name} & {text, text.lower()}
         ]
         if not (found := matching(text, levels, spellings) or family):
             raise InputError(unknown(role.strip("()"), text, map(str, levels)))

@@ -55,6 +55,24 @@ class StoredScenario(Record):
     code: Fingerprints
     conditions: dict[str, str] = {}
     has_user_code: bool = False
+    excluded: list[int] = []
+    """The positions of the methods that do not apply to it."""
+
+
+class StoredMeasure(Record):
+    label: str
+    name: str
+    params: dict[str, Any]
+    own: str | None = None
+    """For a user's function, a digest of its code and parameters."""
+
+
+class OwnMeasure(Record):
+    """What a user's measure gave on one cell's rows."""
+
+    estimate: float | None = None
+    mcse: float | None = None
+    problem: str = ""
 
 
 class Spelling(Record):
@@ -84,7 +102,7 @@ class StoredPrecision(Record):
 class StoredTableOptions(Record):
     rows: list[str] | None
     columns: list[str] | None
-    digits: int
+    digits: int | None
     brackets: str
 
 
@@ -126,6 +144,7 @@ class Outline(Record):
     titles: dict[str, str]
     timeout: float | None = None
     """In seconds. Format 1 has none."""
+    measures: list[StoredMeasure] = []
     history: History = History()
     fingerprints: int = 1
     """The format in whose way its code is fingerprinted."""
@@ -136,7 +155,12 @@ class Outline(Record):
 
     @property
     def most_rows(self) -> int:
-        return len(self.scenarios) * len(self.methods) * self.most_replications
+        cells = sum(len(self.methods) - len(scenario.excluded) for scenario in self.scenarios)
+        return cells * self.most_replications
+
+    def methods_of(self, scenario: int) -> tuple[int, ...]:
+        excluded = self.scenarios[scenario].excluded
+        return tuple(index for index in range(len(self.methods)) if index not in excluded)
 
     def recipe(self, scenario: int, method: int, files: Fingerprints) -> Recipe:
         return {

@@ -1,6 +1,6 @@
 """Rows, as the engine hands them to the store."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +12,23 @@ FAILURES = (FAILED, TIMED_OUT)
 TRIAL = 20
 # Stored columns for `values` and `diagnostics` start with these.
 VALUE, DIAGNOSTIC = "value:", "diagnostic:"
+# A term's estimate is a value under its name. These are values too, and every term has the first.
+FIELDS = ("truth", "se", "lower", "upper", "df", "p_value")
+_FIELD_PREFIXES = tuple(f"({name}) " for name in FIELDS)
+
+
+def field_key(name: str, term: str) -> str:
+    return f"({name}) {term}"
+
+
+def is_field(key: str) -> bool:
+    return key.startswith(_FIELD_PREFIXES)
+
+
+def of_terms(keys: Collection[str]) -> list[str]:
+    """Return those keys that hold a term's estimate or one of its fields."""
+    return [key for key in keys if is_field(key) or field_key("truth", key) in keys]
+
 
 PackedRow = tuple[tuple[object, ...], tuple[float, ...], bytes | None]
 """A row as plain data, which is quick to send: its `Kind`'s fields, numbers and estimate."""

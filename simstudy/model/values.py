@@ -93,6 +93,8 @@ class Scenario:
     """The level of each factor of the grid, and of each one whose default is a function."""
     stream_key: str
     """It is the key, but for the factors that have common random numbers."""
+    excluded: frozenset[int] = frozenset()
+    """The positions of the methods that do not apply to it."""
 
 
 def canonical(number: Any) -> Any:

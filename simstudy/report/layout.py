@@ -1,18 +1,29 @@
 """Which dimension of a grid goes where in a table or a figure, when the user has not said."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis.frames import SCENARIO, Analysis
+from simstudy.analysis.frames import ABSENT, METHOD, MISSING, SCENARIO, Analysis
+from simstudy.analysis.measuring import MEASURE
+from simstudy.analysis.naming import measure_called, title_of
 from simstudy.errors import InputError, unknown
+from simstudy.model.labels import format_call
 from simstudy.model.matching import named_levels, select
 from simstudy.model.outline import METHODS
+from simstudy.model.values import level, written
 from simstudy.report.text import shown
 
 MAX_PANELS = 12
 MAX_ACROSS = 8
+MARKS = {
+    "n_not_converged": ("\u2020", "unconverged fits, which are in the mean"),
+    "n_failed": ("\u2021", "failed replications, which are left out where they have no value"),
+    ABSENT: ("\u00b6", "replications that gave no such value, which are left out"),
+    MISSING: ("\u00a7", "replications not computed"),
+}
 
 
 def restricted(
@@ -29,21 +40,83 @@ def restricted(
     return frame[frame[SCENARIO].isin(scenarios)]
 
 
+def swept(analysis: Analysis) -> list[str]:
+    """Return the parameters in which methods of one name differ. A factor of that name wins."""
+    seen: dict[tuple[str, str], set[str]] = defaultdict(set)
+    spellings = analysis.outline.spellings[METHODS]
+    for spelling in (spellings[label] for label in analysis.methods):
+        for name, value in (spelling.defaults | spelling.params).items():
+            seen[spelling.name, name].add(written(value))
+    names = dict.fromkeys(name for (_, name), values in seen.items() if len(values) > 1)
+    return [name for name in names if name not in analysis.columns]
+
+
 def dimension(analysis: Analysis, name: str) -> str:
     """The column that a user's name for a dimension stands for."""
     if name in ("method", "metric", *analysis.columns.values()):
         return name
-    if name not in analysis.columns:
-        raise InputError(unknown("factor", name, [*analysis.columns, "method", "metric"]))
-    return analysis.columns[name]
+    if name in analysis.columns:
+        return analysis.columns[name]
+    if name == "measure" or name in swept(analysis):
+        return f"({name})"
+    known = [*analysis.columns, "method", "metric", "measure", *swept(analysis)]
+    raise InputError(unknown("factor", name, known))
 
 
-def checked_metrics(analysis: Analysis, asked: str | Sequence[str] | None) -> list[str]:
-    metrics = [asked] if isinstance(asked, str) else list(asked or analysis.metrics)
-    for metric in metrics:
-        if metric not in analysis.metrics:
-            raise InputError(unknown("metric", metric, analysis.metrics))
-    return metrics
+def with_parameters(analysis: Analysis, frame: pd.DataFrame, used: Collection[Any]) -> pd.DataFrame:
+    """Give each swept parameter that is `used` a column, and take it out of the methods' labels."""
+    if not (names := [name for name in swept(analysis) if f"({name})" in used]):
+        return frame
+    spellings = [analysis.outline.spellings[METHODS][label] for label in analysis.methods]
+    labels = []
+    for label, each in zip(analysis.methods, spellings, strict=True):
+        rest = {key: written(value) for key, value in each.params.items() if key not in names}
+        has_one = not (each.defaults | each.params).keys().isdisjoint(names)
+        labels.append(format_call(each.name.rpartition(":")[2], rest) if has_one else label)
+    columns: dict[str, list[Any]] = {"method": labels}
+    for name in names:
+        columns[f"({name})"] = [level((e.defaults | e.params).get(name, "")) for e in spellings]
+    if len(set(zip(*columns.values(), strict=True))) < len(labels):
+        columns["method"] = analysis.methods  # Two files have a function of one name.
+    return frame.assign(**{k: [v[m] for m in frame[METHOD]] for k, v in columns.items()})
+
+
+def levels(frame: pd.DataFrame, column: str) -> list[Any]:
+    """Return a column's levels in the study's order, whichever cells are absent."""
+    if column not in (MEASURE, "metric"):
+        of_methods = frame.groupby(METHOD)[column].nunique().max() == 1
+        frame = frame.sort_values(METHOD if of_methods else SCENARIO, kind="stable")
+    return list(frame[column].unique())
+
+
+def titles(analysis: Analysis, frame: pd.DataFrame) -> dict[str, str]:
+    """Return the readable names of the dimensions, the metrics and the frame's measures."""
+    outline = analysis.outline
+    found = {f"({name})": name for name in [*swept(analysis), "measure"]}
+    found |= {column: outline.titles.get(name, column) for name, column in analysis.columns.items()}
+    labels = frame[MEASURE].unique() if MEASURE in frame else ()
+    measures = {f"{MEASURE} {label}": title_of(measure_called(label, outline)) for label in labels}
+    return outline.titles | found | measures
+
+
+def level_title(names: Mapping[str, str], column: str, value: Any) -> str:
+    if column in (MEASURE, "metric"):
+        return shown(names.get(f"{MEASURE} {value}" if column == MEASURE else value, value))
+    return shown(value)
+
+
+def heading(names: Mapping[str, str], columns: Sequence[str], values: Sequence[Any]) -> str:
+    """Say which part of the results something shows. With no `names`, it uses the study's own."""
+    return ", ".join(
+        level_title(names, column, value)
+        if names and column in (MEASURE, "metric", "method")
+        else f"{names.get(column, plain_name(column))} = {shown(value)}"
+        for column, value in zip(columns, values, strict=True)
+    )
+
+
+def plain_name(column: str) -> str:
+    return column[1:-1] if column.startswith("(") and column.endswith(")") else column
 
 
 def is_numeric(frame: pd.DataFrame, column: str) -> bool:
@@ -69,11 +142,21 @@ def keys(frame: pd.DataFrame, columns: Sequence[str]) -> list[tuple[Any, ...]]:
     return list(frame[list(columns)].itertuples(index=False, name=None))
 
 
-def panels(frame: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The frame split by `columns`, in grid order, each part with its title."""
+def panels(
+    frame: pd.DataFrame, columns: Sequence[str]
+) -> Iterator[tuple[tuple[Any, ...], pd.DataFrame]]:
+    """Yield the frame's parts by `columns`, in the study's order, each with its levels."""
     if not columns:
-        yield "", frame
+        yield (), frame
         return
-    for levels, part in frame.groupby(list(columns), sort=False):
-        named = zip(columns, levels, strict=True)
-        yield ", ".join(f"{name} = {shown(level)}" for name, level in named), part
+    parts = dict(iter(frame.groupby(list(columns), sort=False)))
+    yield from ((key, parts[key]) for key in in_order(frame, columns))
+
+
+def in_order(frame: pd.DataFrame, columns: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Return the distinct combinations, sorted by where each level first stands in the study."""
+    places = [{each: at for at, each in enumerate(levels(frame, name))} for name in columns]
+    return sorted(
+        set(keys(frame, columns)),
+        key=lambda key: [place[each] for place, each in zip(places, key, strict=True)],
+    )

@@ -1,9 +1,10 @@
 """The data files, tables, figures and page of a result folder, made from stored rows alone."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import BinaryIO
 
@@ -11,15 +12,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy import software
-from simstudy.analysis.compare import Comparison
+from simstudy.analysis import measuring, remarks
+from simstudy.analysis.compare import Comparison, against_own_reference
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.analysis.replications import replications
+from simstudy.errors import InputError
 from simstudy.model.matching import drawn_scenarios
 from simstudy.model.outline import STUDY_FILE
 from simstudy.model.values import digest
 from simstudy.report import page
 from simstudy.report.figures.files import figure_files
 from simstudy.report.tables import formats
+from simstudy.report.tables.building import tables
 from simstudy.report.tables.table import Table
 from simstudy.report.terminal import Say
 from simstudy.report.text import as_csv, file_stem
@@ -31,9 +35,27 @@ from simstudy.store.outputs import Output, Outputs
 class Reporter:
     folder: Folder
     analysis: Analysis
-    comparison: Comparison | None
-    verdict: str | None
-    tables: Callable[[], list[Table]]
+
+    @cached_property
+    def against_reference(self) -> tuple[Comparison | None, str | None]:
+        return against_own_reference(self.analysis, self.folder.study)
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        analysis = self.analysis
+        is_unmeasured = analysis.outline.measures and measuring.measured(analysis).empty
+        return (
+            []
+            if is_unmeasured or not analysis.metrics
+            else tables(analysis, analysis.outline.tables)
+        )
+
+    @cached_property
+    def _common_tables(self) -> list[Table]:
+        if self.tables and remarks.compares_on_common(self.analysis):
+            with suppress(InputError):  # No replication was finished by all.
+                return tables(self.analysis, self.analysis.outline.tables, is_common=True)
+        return []
 
     def update(self, *, figures: bool, say: Say) -> None:
         if not self.folder.outputs().are_whole(map(self._state, {True, figures})):
@@ -61,6 +83,7 @@ class Reporter:
                     if run["id"] in used
                 ],
                 [bool(folder.drawing(key)) for key in drawn_scenarios(current.outline).values()],
+                {key: each.model_dump() for key, each in self.analysis.own_measures.items()},
                 software.VERSIONS,
                 figures,
             ]
@@ -69,28 +92,32 @@ class Reporter:
     def _data_files(self) -> Iterator[Output]:
         analysis = self.analysis
         yield Output("summary.csv", as_csv(analysis.summary))
+        yield Output("measures.csv", as_csv(measuring.measures_table(analysis)))
         yield Output("replications.parquet", partial(_write_replications, analysis))
         taken = {"comparison", "differences"}
-        for table in self.tables():
-            stem = f"tables/{file_stem(table.title or 'table', taken)}"
+        for table in [*self.tables, *self._common_tables]:
+            title = " ".join(filter(None, ["common" if table.is_common else "", table.named.title]))
+            stem = f"tables/{file_stem(title or 'table', taken)}"
             yield Output(f"{stem}.tex", formats.as_latex(table).encode())
             yield Output(f"{stem}.md", formats.as_markdown(table).encode())
             yield Output(f"{stem}.csv", formats.as_table_csv(table))
-        if self.comparison:
-            yield Output("tables/comparison.csv", as_csv(self.comparison.table))
+        if comparison := self.against_reference[0]:
+            yield Output("tables/comparison.csv", as_csv(comparison.table))
         if len(analysis.methods) > 1 and analysis.metrics:
             differences = without_positions(analysis.differences())
             yield Output("tables/differences.csv", as_csv(differences))
 
     def _figures_and_page(self, kept: Outputs | None, draws: bool, say: Say) -> Iterator[Output]:
-        analysis, comparison, figures = self.analysis, self.comparison, []
+        analysis, (comparison, verdict), figures = self.analysis, self.against_reference, []
         if draws or (kept and kept.have_figures):
             for figure in figure_files(analysis, comparison, self.folder, kept, draws, say):
                 figures.append(figure)
                 yield from figure.outputs()
         study = self.folder.study / STUDY_FILE
         text = study.read_text(encoding="utf-8") if study.exists() else ""
-        html = page.page(analysis, comparison, self.verdict, self.tables(), figures, text)
+        html = page.page(
+            analysis, comparison, verdict, self.tables, self._common_tables, figures, text
+        )
         yield Output("report.html", html.encode())
 
 

@@ -14,7 +14,8 @@ from simstudy.analysis.compare import Comparison
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.model.rows import NOT_CONVERGED
 from simstudy.report.figures.files import FigureFile
-from simstudy.report.tables.table import Table, number
+from simstudy.report.tables.digits import number
+from simstudy.report.tables.table import Table
 from simstudy.report.text import shown
 from simstudy.store.provenance import RunRecord
 
@@ -55,6 +56,7 @@ def page(
     comparison: Comparison | None,
     verdict: str | None,
     tables: list[Table],
+    common: list[Table],
     figures: Sequence[FigureFile],
     study_text: str,
 ) -> str:
@@ -67,6 +69,8 @@ def page(
         factors={name: _levels(analysis.levels[name]) for name in analysis.levels},
         replications=sorted({int(analysis.wanted.min()), int(analysis.wanted.max())}),
         metrics=analysis.metrics,
+        has_terms=set(analysis.metrics) == analysis.current.terms != set(),
+        common=common,
         figures=figures,
         methods=_listing(_method_overview(analysis), digits),
         differences=compares
@@ -102,7 +106,7 @@ def _method_overview(analysis: Analysis) -> pd.DataFrame:
     counts = {
         "fits": tally["count"],
         "not converged": tally["count"].where(tally["status"] == NOT_CONVERGED, 0),
-        "failed": tally["count"].where(tally["failed"], 0),
+        "failed": tally["count"].where(tally["faulty"], 0),
     }
     overview = pd.DataFrame(counts).groupby(tally["method"]).sum()
     times = {method: _milliseconds(each) for method, each in _times(analysis).items()}
@@ -128,14 +132,20 @@ def _milliseconds(counts: pd.Series) -> list[str]:
     return [f"{times[middle].mean():,.2f}", f"{times @ counts / total:,.2f}"]
 
 
-def _listing(frame: pd.DataFrame, digits: int, analysis: Analysis | None = None) -> dict[str, Any]:
+def _listing(
+    frame: pd.DataFrame, digits: int | None, analysis: Analysis | None = None
+) -> dict[str, Any]:
     """The first rows of a frame as text, without the factors that never change."""
-    factors = list(analysis.levels) if analysis else []
+    factors = [name for name in analysis.levels if name in frame] if analysis else []
     frame = frame.drop(columns=[name for name in factors if frame[name].nunique() == 1])
 
     def text(name: str, value: Any) -> str:
         is_result = isinstance(value, float) and name not in factors
-        return number(value, 2 if name == "z" else digits) if is_result else shown(value)
+        if not is_result:
+            return shown(value)
+        if name == "z" or digits is not None:
+            return number(value, 2 if name == "z" else digits or 0)
+        return "" if np.isnan(value) else f"{value:z#.4g}"
 
     records = frame.head(MAX_LISTED).to_dict("records")
     return {

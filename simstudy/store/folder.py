@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
 from simstudy.errors import InputError, unknown
-from simstudy.model.outline import STUDY_FILE, Outline
+from simstudy.model.outline import STUDY_FILE, Outline, OwnMeasure
 from simstudy.model.usage import relative_path
 from simstudy.store import files
 from simstudy.store.files import as_json, write_atomically, write_if_different
@@ -22,6 +23,7 @@ from simstudy.store.runs import Runs, files_of_unended, with_findings
 
 FORMAT = 2
 MARKER = "simstudy.json"
+_OWN_MEASURES = TypeAdapter(dict[str, OwnMeasure])
 _LITTER = (".DS_Store", "lost+found")
 # A whole file of each kind has this near its end.
 _DRAWING_ENDS = {"png": b"IEND", "pdf": b"%%EOF"}
@@ -197,6 +199,15 @@ class Folder:
 
     def _drawing_path(self, key: str, suffix: str) -> Path:
         return self.store / "drawings" / f"{key}.{suffix}"
+
+    def own_measures(self) -> dict[str, OwnMeasure]:
+        """Return what the study's own measures gave, by a digest of the function and its rows."""
+        with suppress(OSError, ValueError):
+            return _OWN_MEASURES.validate_json((self.store / "measures.json").read_bytes())
+        return {}
+
+    def save_own_measures(self, found: dict[str, OwnMeasure]) -> None:
+        write_if_different(self.store / "measures.json", _OWN_MEASURES.dump_json(found))
 
     def save_outline(self, outline: Outline) -> None:
         write_if_different(self._outline, outline.model_dump_json().encode())

@@ -6,8 +6,10 @@ from typing import Any
 from simstudy.errors import FactorError, describe, unknown
 from simstudy.experiment import Function, call_with
 from simstudy.model import limits
+from simstudy.model.matching import named_among
 from simstudy.model.values import (
     Component,
+    Level,
     Scenario,
     Value,
     content,
@@ -18,7 +20,8 @@ from simstudy.model.values import (
     written,
 )
 from simstudy.studyfile.nodes import Node
-from simstudy.studyfile.schema import Precision, StudyFile
+from simstudy.studyfile.schema import StudyFile
+from simstudy.studyfile.study import spellings_of
 from simstudy.usercode.program import Program
 
 DEFAULT_COST = 1e-3
@@ -94,7 +97,8 @@ def check_scenario(
             consult(factors[name].check, block.value.get(name, block))
     if program.setup:
         _refuse_unset(program.setup, scenario, nodes["setup"])
-    for key, components in (("methods", program.methods), ("metrics", program.metrics)):
+    methods = [each for index, each in enumerate(program.methods) if index not in scenario.excluded]
+    for key, components in (("methods", methods), ("metrics", program.metrics)):
         for component in components:
             _refuse_unset(component, scenario, nodes[key])
             _refuse_hidden_factor(component, scenario, named, nodes[key])
@@ -126,6 +130,18 @@ def _refuse_hidden_factor(
             )
 
 
+def check_measures(measures: list[Component], program: Program, node: Node) -> None:
+    for measure in measures:
+        if unset := [
+            name for name in (*measure.wants, *measure.late) if name not in measure.defaults
+        ]:
+            raise node.error(f"{measure.name} needs '{unset[0]}'; the factors are in its frame")
+        if measure.is_builtin and (baseline := measure.params.get("baseline")):
+            labels: list[Level] = [method.label for method in program.methods]
+            with node.blamed():
+                named_among(labels, spellings_of(program.methods), "method", baseline)
+
+
 def check_settings(
     settings: StudyFile,
     program: Program,
@@ -137,16 +153,14 @@ def check_settings(
         if name not in factors:
             raise nodes["common_random_numbers"].error(unknown("factor", name, factors))
     chosen = [*(settings.tables.rows or ()), *(settings.tables.columns or ())]
+    swept = (name for method in program.methods for name in method.params)
+    known = [*factors, "method", "metric", "measure", *swept, *(f"factor_{f}" for f in factors)]
     for name in chosen:
-        if name not in (known := [*factors, "method", "metric", *(f"factor_{f}" for f in factors)]):
+        if name not in known:
             raise nodes["tables"].error(unknown("factor", name, known))
         if chosen.count(name) > 1:
             raise nodes["tables"].error(f"'{name}' is given twice")
     wanted = settings.replications
-    if isinstance(wanted, Precision) and isinstance(wanted.mcse, dict) and program.metrics:
-        for name in wanted.mcse:
-            if name not in (known := [metric.label for metric in program.metrics]):
-                raise nodes["replications"].error(unknown("metric", name, known))
     rows = scenarios * len(program.methods) * (wanted if isinstance(wanted, int) else wanted.max)
     with nodes["replications"].blamed():
         limits.check_size(rows, len(program.metrics))

@@ -1,13 +1,16 @@
 """From the blocks of a grid to its scenarios."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 from simstudy.experiment import Experiment
-from simstudy.model.values import Component, Scenario, Typed, Value, content, digest, same
+from simstudy.model.matching import named_among
+from simstudy.model.values import Component, Level, Scenario, Typed, Value, content, digest, same
 from simstudy.studyfile.nodes import Node, from_python, refuse_unknown
 from simstudy.studyfile.resolver import Resolver
 from simstudy.studyfile.signatures import REQUIRED, Parameter, Signature
+from simstudy.studyfile.study import spellings_of
 from simstudy.studyfile.sweeps import combinations, refuse_too_many
 
 
@@ -37,9 +40,14 @@ class Grid:
         self.factors: list[str] = []
         """The factors that the study names, in its order."""
 
-    def scenarios(self, grid: Node, exclude: Node) -> Iterator[tuple[Scenario, Node]]:
+    def scenarios(
+        self, grid: Node, exclude: Node, methods: Sequence[Component]
+    ) -> Iterator[tuple[Scenario, Node]]:
         """Each scenario, with the block that made it."""
-        rules = [self._rule(rule) for rule in exclude.listed()]
+        is_factor = "method" in self._parameters or any(
+            "method" in self._fields(block) for block in grid.listed()
+        )
+        rules = [self._rule(rule, methods, is_factor=is_factor) for rule in exclude.listed()]
         count = 0
         for block in grid.listed():
             fields = self._fields(block)
@@ -54,8 +62,10 @@ class Grid:
                 factors = self.defaults | picked
                 defaults = self.defaults | {k: factors[v] for k, v in self._follows.items()}
                 factors |= {key: defaults[key] for key in self._follows if factors[key] is None}
-                if not any(_excludes(rule, factors) for rule in rules):
-                    yield self._scenario(factors, defaults, picked), block
+                left_out = (which for levels, which in rules if _has_levels(factors, levels))
+                if len(excluded := frozenset[int]().union(*left_out)) < len(methods):
+                    scenario = self._scenario(factors, defaults, picked)
+                    yield replace(scenario, excluded=excluded), block
 
     def _scenario(
         self, factors: dict[str, Any], defaults: dict[str, Any], picked: dict[str, Value]
@@ -80,13 +90,33 @@ class Grid:
     def _levels(self, name: str, node: Node) -> list[Value]:
         return self._resolver.factor(node, self._parameters.get(name) or Parameter(name))
 
-    def _rule(self, rule: Node) -> dict[str, set[str]]:
-        if not (fields := self._fields(rule)):
-            raise rule.error("an exclusion needs at least one factor")
-        return {
+    def _rule(
+        self, rule: Node, methods: Sequence[Component], *, is_factor: bool
+    ) -> tuple[dict[str, set[str]], set[int]]:
+        """Return the levels, and the methods that are left out there. A factor `method` wins."""
+        fields = dict(rule.mapping("'n_samples: 100'"))
+        if not fields:
+            raise rule.error("an exclusion needs at least one factor, or `method`")
+        named = None if is_factor else fields.pop("method", None)
+        levels = {
             key: {digest(content(level)) for level in self._levels(key, node)}
-            for key, node in fields.items()
+            for key, node in self._fields(Node(fields, rule.where)).items()
         }
+        if named is None:
+            return levels, set(range(len(methods)))
+        items = [each for item in named.listed() for each in item.listed()]
+        return levels, {index for item in items for index in self._named(item, methods)}
+
+    def _named(self, node: Node, methods: Sequence[Component]) -> list[int]:
+        labels: list[Level] = [method.label for method in methods]
+        wanted = node.value
+        if not isinstance(wanted, str):
+            given = cast(list[Component], self._resolver.components(node, "method"))
+            wanted = [each.label for each in given]
+            self._resolver.respell(node, from_python(wanted, node.where))
+        with node.blamed():
+            found = named_among(labels, spellings_of(methods), "method", wanted)
+        return list(map(labels.index, found))
 
 
 def _is_portable(value: Any) -> bool:
@@ -95,5 +125,5 @@ def _is_portable(value: Any) -> bool:
     return value is None or isinstance(value, Typed | Component | str | int | float)
 
 
-def _excludes(rule: dict[str, set[str]], factors: Mapping[str, Any]) -> bool:
+def _has_levels(factors: Mapping[str, Any], rule: dict[str, set[str]]) -> bool:
     return all(digest(content(factors.get(key))) in levels for key, levels in rule.items())

@@ -2,20 +2,26 @@
 
 import pkgutil
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from simstudy.experiment import Experiment, revision_of
+from simstudy.experiment import Experiment, Function, revision_of
 from simstudy.model import limits
 from simstudy.model.matching import select
-from simstudy.model.outline import STUDY_FILE
+from simstudy.model.outline import STUDY_FILE, Outline
 from simstudy.model.values import Component, Scenario
-from simstudy.studyfile.checks import Distinct, Namesakes, check_scenario, check_settings
+from simstudy.studyfile.checks import (
+    Distinct,
+    Namesakes,
+    check_measures,
+    check_scenario,
+    check_settings,
+)
 from simstudy.studyfile.grid import Grid
 from simstudy.studyfile.nodes import Node, from_python
-from simstudy.studyfile.resolver import Resolver
+from simstudy.studyfile.resolver import MEASURE, Resolver
 from simstudy.studyfile.schema import StudyFile, validate
 from simstudy.studyfile.signatures import Signature
 from simstudy.studyfile.study import Study
@@ -24,16 +30,24 @@ from simstudy.usercode.finder import Finder, NamedFunction
 from simstudy.usercode.program import Program, as_experiment
 
 
+@dataclass(frozen=True)
+class Catalog:
+    """What any study may name."""
+
+    experiments: Mapping[str, str]
+    """Each stands as `module:attribute`, and the first is the default."""
+    measures: Mapping[str, Function]
+    check_targets: Callable[[Outline], None]
+    """It refuses a precision that names what cannot be measured."""
+
+
 def load_study(
     source: Path | Mapping[str, Any],
-    experiments: Mapping[str, str],
+    catalog: Catalog,
     overrides: Mapping[str, Any],
     homes: Mapping[str, Path] | None = None,
 ) -> Study:
-    """`experiments` maps built-in names to `module:attribute`; the first is the default.
-
-    `homes` says where the modules came from, if `source` is a result folder's copy of a study.
-    """
+    """`homes` says where the modules came from, if `source` is a folder's copy of a study."""
     file = source if isinstance(source, Path) else None
     root = read_yaml(file) if file else from_python(source, "study")
     given = {key: from_python(value, f"--{key}") for key, value in overrides.items()}
@@ -42,7 +56,7 @@ def load_study(
     while True:
         finder = Finder(file.parent if file else Path(), settings.seed, homes or {}, namesakes)
         try:
-            return _load(root, settings, finder, experiments, file)
+            return _load(root, settings, finder, catalog, file)
         except Namesakes as clash:
             namesakes.add(clash.name)
 
@@ -51,7 +65,7 @@ def _load(
     root: Node,
     settings: StudyFile,
     finder: Finder,
-    experiments: Mapping[str, str],
+    catalog: Catalog,
     file: Path | None,
 ) -> Study:
     stated = {key: node for key, node in root.value.items() if node.value is not None}
@@ -64,10 +78,10 @@ def _load(
     if "setup" in late and "setup" not in stated:
         late.remove("setup")
 
-    named = stated.get("experiment", Node(next(iter(experiments)), root.where))
-    found = _find_experiment(named, finder, experiments)
+    named = stated.get("experiment", Node(next(iter(catalog.experiments)), root.where))
+    found = _find_experiment(named, finder, catalog.experiments)
     experiment = as_experiment(found.thing)
-    resolver = Resolver(finder, experiment.components, late)
+    resolver = Resolver(finder, {**experiment.components, MEASURE: catalog.measures}, late)
     resolver.respell(named, found.spelling)
     with named.blamed(f"the experiment {found.component.name} "):
         signature, late_here = Signature.of(experiment.generate, ("rng",)).without(late)
@@ -92,8 +106,10 @@ def _load(
     consumers = [*setups, *program.methods, *program.metrics]
     common = settings.common_random_numbers
     grid = Grid(found.component.name, experiment, signature, consumers, resolver, common)
-    scenarios = _distinct(grid, blocks, nodes["exclude"])
+    scenarios = _distinct(grid.scenarios(blocks, nodes["exclude"], program.methods), blocks)
+    measures = _components(stated.get("measures"), (), MEASURE, resolver)
     check_settings(settings, program, grid.factors, len(scenarios), nodes)
+    check_measures(measures, program, nodes["measures"])
     with program.code.active():
         costs = [check_scenario(program, *pair, grid.factors, nodes) for pair in scenarios]
 
@@ -116,12 +132,15 @@ def _load(
         factors=grid.factors,
         defaults=grid.defaults,
         scenarios=[scenario for scenario, _ in scenarios],
+        measures=measures,
         costs=costs,
         reference=reference,
         kept_reference=kept_as if reference else None,
         text=write_yaml(document),
         copies=copies,
     )
+    with nodes["replications"].blamed():
+        catalog.check_targets(study.outline)
     with nodes["draw"].blamed():
         select(study.outline, settings.draw)
     return study
@@ -153,10 +172,10 @@ def _components(node: Node | None, default: Any, role: str, resolver: Resolver) 
     return [component for component in components if distinct.add(component, node)]
 
 
-def _distinct(grid: Grid, blocks: Node, exclude: Node) -> list[tuple[Scenario, Node]]:
+def _distinct(found: Iterable[tuple[Scenario, Node]], blocks: Node) -> list[tuple[Scenario, Node]]:
     levels: dict[str, Distinct] = defaultdict(Distinct)
     scenarios: dict[str, tuple[Scenario, Node]] = {}
-    for scenario, block in grid.scenarios(blocks, exclude):
+    for scenario, block in found:
         for name, value in scenario.factors.items():
             levels[name].add(value, block.value.get(name, block))
         scenarios.setdefault(scenario.key, (scenario, block))

@@ -12,7 +12,14 @@ from simstudy.studyfile.signatures import REQUIRED, Parameter, Signature
 from simstudy.studyfile.sweeps import combinations, expand_range, is_range, refuse_too_many
 from simstudy.usercode.finder import Finder, NamedFunction, names_code
 
-LEADING = {"method": ("data", "rng"), "metric": ("estimate", "truth"), "setup": ("rng",)}
+# In two words, so that no factor is taken for it.
+MEASURE = "performance measure"
+LEADING = {
+    "method": ("data", "rng"),
+    "metric": ("estimate", "truth"),
+    "setup": ("rng",),
+    MEASURE: ("frame",),
+}
 FACTOR_LEADING = ("rng", "size")
 
 

@@ -63,10 +63,10 @@ class Strict(BaseModel):
 
 
 class Precision(Strict):
-    """Replicate each scenario until its means are this precise."""
+    """Replicate each scenario until its means or measures are this precise."""
 
     mcse: Target | dict[str, Target]
-    """The largest Monte Carlo error of a mean: one number, or one for each metric."""
+    """The largest Monte Carlo error of every mean, or of each metric or measure that is named."""
     min: Annotated[Replications, Field(ge=2)] = 1000
     """Lowering it biases the means of skewed metrics."""
     max: Replications = 10_000
@@ -85,10 +85,11 @@ class TableOptions(Strict):
     """How tables are laid out."""
 
     rows: Names | None = None
-    """Factors, `method` or `metric`, that go down."""
+    """Factors, `method`, `metric`, `measure` or a method's swept parameter, that go down."""
     columns: Names | None = None
-    """Factors, `method` or `metric`, that go across."""
-    digits: Annotated[int, Field(ge=0, le=15)] = 4
+    """Factors, `method`, `metric`, `measure` or a method's swept parameter, that go across."""
+    digits: Annotated[int, Field(ge=0, le=15)] | None = None
+    """The decimals. Default: as many as suit the values."""
     brackets: Literal["sd", "mcse", "none"] = "sd"
     """What stands under each mean."""
 
@@ -104,7 +105,7 @@ class StudyFile(Strict):
     grid: Block | list[Block] = {}
     """Factors and their levels, in every combination. A list of such blocks is their union."""
     exclude: Block | list[Block] = []
-    """Combinations of levels to leave out."""
+    """Combinations of levels to leave out. With `method`, only that is left out there."""
     name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     """Default: the file's stem."""
     description: str | None = None
@@ -119,6 +120,8 @@ class StudyFile(Strict):
     """Scenarios that differ only in these factors get the same random streams."""
     methods: Pluggable | list[Pluggable] | None = None
     metrics: Pluggable | list[Pluggable] | None = None
+    measures: Pluggable | list[Pluggable] | None = None
+    """What sums up the replications, such as bias, coverage(level=0.9) or median."""
     reference: str | None = None
     """A CSV file of published values, relative to this file."""
     timeout: Duration | None = None
@@ -130,7 +133,7 @@ class StudyFile(Strict):
     """Levels of the scenarios whose first replication may be drawn. Default: any."""
 
 
-_PLUGGABLE = ("experiment", "setup", "methods", "metrics")
+_PLUGGABLE = ("experiment", "setup", "methods", "metrics", "measures")
 
 
 def validate(root: Node) -> StudyFile:

@@ -4,7 +4,7 @@ import inspect
 import types
 import typing
 from collections import abc
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -35,7 +35,8 @@ def _alternatives(annotation: Any) -> list[Any]:
 class Parameter:
     name: str
     annotation: Any = Any
-    default: Any = REQUIRED
+    # Python 3.11.2 takes a plain default of this value for none at all.
+    default: Any = field(default_factory=lambda: REQUIRED)
 
     @cached_property
     def kinds(self) -> list[Any]:

@@ -13,6 +13,7 @@ from simstudy.model.outline import (
     Outline,
     Spelling,
     StoredComponent,
+    StoredMeasure,
     StoredScenario,
 )
 from simstudy.model.values import (
@@ -21,6 +22,7 @@ from simstudy.model.values import (
     Value,
     conditions,
     content,
+    digest,
     fingerprints,
     has_user_code,
     level,
@@ -39,6 +41,7 @@ class Study:
     factors: list[str]
     defaults: dict[str, Any]
     scenarios: list[Scenario]
+    measures: list[Component]
     costs: list[float]
     """The experiment's guess at the seconds of one replication of each scenario."""
     reference: Path | None
@@ -78,18 +81,20 @@ class Study:
                     code=fingerprints([program.generator, program.setup, scenario.factors]),
                     conditions=_conditions(program, scenario),
                     has_user_code=has_user_code(program.makers(scenario)),
+                    excluded=sorted(scenario.excluded),
                 )
                 for scenario in self.scenarios
             ],
             methods=list(map(_entry, program.methods)),
             metrics=list(map(_entry, program.metrics)),
-            spellings={role: _spellings(values) for role, values in roles.items()},
+            spellings={role: spellings_of(values) for role, values in roles.items()},
             reference=self.kept_reference,
             tables=self.settings.tables.stored(),
             draw=self.settings.draw,
             layout=list(experiment.layout),
             titles=dict(experiment.titles),
             timeout=program.timeout,
+            measures=list(map(_measure, self.measures)),
             fingerprints=2,
         )
 
@@ -104,6 +109,15 @@ def _entry(component: Component) -> StoredComponent:
     )
 
 
+def _measure(component: Component) -> StoredMeasure:
+    return StoredMeasure(
+        label=component.label,
+        name=component.name,
+        params={name: content(value) for name, value in component.params.items()},
+        own=None if component.is_builtin else digest([component.key, fingerprints(component)]),
+    )
+
+
 def _conditions(program: Program, scenario: Scenario) -> dict[str, str]:
     found = dict(chain(*map(conditions, [program.generator, program.setup, scenario.factors])))
     if program.setup:
@@ -113,7 +127,7 @@ def _conditions(program: Program, scenario: Scenario) -> dict[str, str]:
     return found
 
 
-def _spellings(values: Iterable[Value]) -> dict[str, Spelling]:
+def spellings_of(values: Iterable[Value]) -> dict[str, Spelling]:
     found = {p.label: p for p in parts(list(values)) if isinstance(p, Component)}
     return {
         label: Spelling(

@@ -5,11 +5,10 @@ import time
 import numpy as np
 
 from simstudy.analysis import missing
-from simstudy.analysis.frames import Analysis
 from simstudy.api.batch.chain import CLOSING, SHARD, Chain
 from simstudy.api.batch.order import Order
+from simstudy.api.finishing import finish
 from simstudy.api.opening import Survey
-from simstudy.api.results import Results, update_report
 from simstudy.engine import slurm
 from simstudy.errors import RunError
 from simstudy.report.terminal import say
@@ -54,7 +53,7 @@ def _review(chain: Chain, order: Order, last: Round) -> Round | None:
             return Round(
                 number=last.number + 1, shards=shards, rows_before=rows, fruitless_before=fruitless
             )
-        _report(chain, order, analysis)
+        finish(order.study, analysis, folder, figures=order.figures, say=say)
         ending = problem or "The submitted jobs have finished, and written the report."
         say(ending)
         chain.submission.end(ending)
@@ -85,15 +84,6 @@ def _reason_to_stop(chain: Chain, last: Round, fruitless: int, *, has_work: bool
         why = "the rows that its jobs compute do not count. A file that they use may be changing."
     log = end_of_log(chain.log(last.number, SHARD, shard))
     return f"Stopped, since round {last.number} added nothing: {why}\n{log}"
-
-
-def _report(chain: Chain, order: Order, analysis: Analysis) -> None:
-    if order.figures:
-        from simstudy.api.drawings import draw_missing
-
-        draw_missing(order.study, analysis, chain.folder, say)
-    results = Results(chain.folder, lambda: analysis, order.asked)
-    update_report(results, figures=order.figures, say=say)
 
 
 def _start_patiently(chain: Chain, due: Round) -> None:

@@ -114,7 +114,7 @@ class Gate:
 
     def _users(self, scenario: int) -> tuple[int, ...]:
         outline = self._study.outline
-        return tuple(m for m in range(len(outline.methods)) if outline.has_user_code(scenario, m))
+        return tuple(m for m in outline.methods_of(scenario) if outline.has_user_code(scenario, m))
 
     def _passes(self, candidates: dict[int, Span], prober: Prober, longest_step: float) -> bool:
         found = check_trust(self._study, prober, candidates, longest_step)

@@ -106,12 +106,13 @@ def _spans(rows: pd.DataFrame) -> list[Span]:
 
 def _stored_values(analysis: Analysis, rows: pd.DataFrame) -> dict[Place, Values]:
     found = {}
-    names = ["replication", *(VALUE + metric for metric in analysis.metrics)]
+    labels = sorted(name.removeprefix(VALUE) for name in analysis.current.values)
+    names = ["replication", *(VALUE + label for label in labels)]
     for (scenario, method), group in rows.groupby(CELL):
         cell = scenario * len(analysis.methods) + method
         columns = analysis.current.rows.at(cell, group["replication"].to_numpy(), names)
         for replication, *values in zip(*(columns[name].tolist() for name in names), strict=True):
-            found[scenario, method, replication] = dict(zip(analysis.metrics, values, strict=True))
+            found[scenario, method, replication] = dict(zip(labels, values, strict=True))
     return found
 
 

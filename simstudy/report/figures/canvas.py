@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib.style
@@ -17,7 +18,8 @@ from simstudy import patches
 
 DPI = 130
 PANEL_INCHES = (3.5, 2.8)
-MARKERS = "osD^vP<>Xp"
+MARKERS = "osD^vP<>Xph*"
+IDEAL: dict[str, Any] = {"color": "0.25", "linewidth": 0.9, "linestyle": "--", "zorder": 1.5}
 
 
 class NotebookFigure(Figure):
@@ -54,21 +56,29 @@ def blank(width: float = 8, height: float = 5) -> NotebookFigure:
 
 
 def grid_of(
-    count: int, inches: tuple[float, float] = PANEL_INCHES, **share: bool
+    count: int, inches: tuple[float, float] = PANEL_INCHES, across: int | None = None, **share: bool
 ) -> tuple[NotebookFigure, list[Axes]]:
-    across = 2 if count == 4 else min(count, 3)
+    across = across or (2 if count == 4 else min(count, 3 if count <= 12 else 4))
     down = math.ceil(count / across)
-    figure = blank(max(inches[0] * across + 0.6, 6), max(inches[1] * down + 0.5, 3.8))
+    figure = blank(
+        max(inches[0] * across + 0.6, 6), max(inches[1] * down + 0.5, min(inches[1] + 1, 3.8))
+    )
     axes = list(figure.subplots(down, across, squeeze=False, **share).flat)  # type: ignore[call-overload]
     for spare in axes[count:]:
         spare.remove()
+    for lowest in axes[max(count - across, 0) : count]:
+        lowest.tick_params(labelbottom=True)
     return figure, axes[:count]
 
 
-def colours(levels: Sequence[Any]) -> dict[Any, Any]:
-    """Safe for colour-blind readers: ten distinct colours, or else a sequence."""
-    palette = sns.color_palette("colorblind" if len(levels) <= 10 else "viridis", len(levels))
-    return dict(zip(levels, palette, strict=True))
+def styles(levels: Sequence[Any]) -> dict[Any, dict[str, Any]]:
+    """Give each level a marker and a colour that colour-blind readers can tell from the others."""
+    palette = [*sns.color_palette("colorblind"), (0.1, 0.1, 0.1), (0.45, 0.1, 0.35)]
+    palette[8] = (0.55, 0.53, 0.0)  # Its own yellow is too faint on white.
+    if len(levels) > len(palette):
+        palette = sns.color_palette("viridis", len(levels))
+    looks = zip(levels, palette, cycle(MARKERS), strict=False)
+    return {level: {"color": c, "marker": m, "markersize": 4.5} for level, c, m in looks}
 
 
 def rendered(figure: Figure, kind: str) -> bytes:

@@ -1,6 +1,5 @@
-"""The figures of a study. Each takes a frame with the factors, `method`, and what it draws."""
+"""Figures of one number over the grid. Each takes a frame with the factors and `method`."""
 
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,167 +8,182 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
 from simstudy.analysis.compare import Comparison
+from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER
 from simstudy.report import layout
 from simstudy.report.figures import canvas
-from simstudy.report.figures.contents import BOX, ERROR, PUBLISHED, Y
-from simstudy.report.figures.panels import Panels, name_ticks, scale_x, scale_y, wants_log, wrapped
-from simstudy.report.text import for_figure
+from simstudy.report.figures.contents import BOX, MARK, PUBLISHED
+from simstudy.report.figures.panels import (
+    Panels,
+    mark,
+    name_rows,
+    name_ticks,
+    scale_values,
+    scale_x,
+    wants_log,
+    wrapped,
+)
 
-Z_95 = 1.96
 MAX_BOXES = 60
 MAX_ANNOTATED = 12
+_PUBLISHED: dict[str, Any] = {"color": "black", "marker": "x", "linestyle": "none", "mew": 0.8}
 
 
-def curves(frame: pd.DataFrame, panels: Panels, y_title: str, *, zero_line: bool = False) -> Figure:
-    """Y with a 95% band from ERROR, and a cross at PUBLISHED where there is one."""
-    is_numeric = layout.is_numeric(frame, panels.x)
-    levels = list(frame[panels.x].unique())
-    hues = [level for level, _ in panels.hues(frame)]
-    colours = canvas.colours(panels.styled)
-    markers = dict(zip(panels.styled, cycle(canvas.MARKERS)))
-    inches = (
-        canvas.PANEL_INCHES
-        if is_numeric
-        else (max(3.5, min(0.11 * len(levels) * max(len(hues), 2.5), 6)), 3.4)
-    )
-    figure, parts = panels.lay_out(frame, inches, sharey=True)
+def _extras(frame: pd.DataFrame) -> dict[str, Line2D]:
+    has_published = PUBLISHED in frame and frame[PUBLISHED].notna().any()
+    return {"published": Line2D([], [], **_PUBLISHED)} if has_published else {}
+
+
+def curves(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None) -> Figure:
+    """Lines along a numeric `x`, each with its 95% band."""
+    is_log = wants_log(frame[panels.x].unique(), 10)
+    figure, parts = panels.lay_out(frame, sharey=True)
     for ax, part in parts:
-        for hue, line in panels.hues(part):
-            style = {"color": colours[hue], "marker": markers[hue], "markersize": 4}
-            if is_numeric:
-                line = line.sort_values(panels.x)
-                x = line[panels.x].to_numpy()
-                _band(ax, x, line, style)
-            else:
-                shift = 0.7 * ((hues.index(hue) + 0.5) / len(hues) - 0.5)
-                x = np.array([levels.index(level) + shift for level in line[panels.x]])
-                ax.errorbar(x, line[Y], Z_95 * line[ERROR], linestyle="none", **style)
+        for hue, line in panels.hues(part.sort_values(panels.x)):
+            x, style = line[panels.x].to_numpy(), panels.styles[hue]
+            sns.lineplot(x=x, y=line[ESTIMATE].to_numpy(), estimator=None, ax=ax, mew=0, **style)
+            ax.fill_between(x, line[LOWER], line[UPPER], color=style["color"], alpha=0.2, lw=0)
+            mark(ax, x, line[ESTIMATE], line[MARK], style["color"])
             if PUBLISHED in line:
-                ax.plot(x, line[PUBLISHED], "x", color="black", markersize=5, mew=0.8)
-        if is_numeric:
-            scale_x(ax, part[panels.x], is_log=wants_log(levels, 10))
-        else:
-            name_ticks(ax, levels)
-            ax.set_xlim(-0.5, len(levels) - 0.5)
-            ax.xaxis.grid(visible=False)
-        if zero_line:
-            ax.axhline(0, color="0.3", linewidth=0.8)
-        elif not is_numeric or wants_log(levels, 10):
-            scale_y(ax, frame[Y])
-    handles: dict[Any, Any] = {
-        hue: Line2D([], [], color=colours[hue], marker=markers[hue]) for hue in hues if panels.hue
-    }
-    if PUBLISHED in frame and frame[PUBLISHED].notna().any():
-        handles["published"] = Line2D([], [], color="black", marker="x", linestyle="none")
-    panels.label(figure, panels.title(panels.x), y_title)
-    panels.legend(figure, handles)
+                ax.plot(x, line[PUBLISHED], markersize=5, **_PUBLISHED)
+        scale_x(ax, part[panels.x], is_log=is_log)
+        if ideal is not None:
+            ax.axhline(ideal, **canvas.IDEAL)
+        elif is_log:
+            scale_values(ax, frame[ESTIMATE])
+    panels.label(figure, frame, panels.title(panels.x), title)
+    panels.legend(figure, frame, **_extras(frame))
     return figure
 
 
-def _band(ax: Axes, x: Any, line: pd.DataFrame, style: dict[str, Any]) -> None:
-    y, half = line[Y].to_numpy(), Z_95 * line[ERROR].to_numpy()
-    sns.lineplot(x=x, y=y, estimator=None, ax=ax, markeredgewidth=0, **style)
-    ax.fill_between(x, y - half, y + half, color=style["color"], alpha=0.2, linewidth=0)
+def intervals_across(ax: Axes, places: Any, line: pd.DataFrame, style: dict[str, Any]) -> None:
+    ax.hlines(places, line[LOWER], line[UPPER], color=style["color"], linewidth=1.6)
+    ax.plot(line[ESTIMATE], places, linestyle="none", **style)
+    mark(ax, line[UPPER].fillna(line[ESTIMATE]), places, line[MARK], style["color"])
+
+
+def dots(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None) -> Figure:
+    """Points with 95% intervals. The levels of `x` go down the side, where any label has room."""
+    levels = layout.levels(frame, panels.x)
+    figure, parts = panels.lay_out(
+        frame, panels.upright(frame, levels, 3.2), sharex=True, sharey=True
+    )
+    for ax, part in parts:
+        for hue, line in panels.hues(part):
+            places = panels.dodged(frame, levels, line)
+            intervals_across(ax, places, line, panels.styles[hue])
+            if PUBLISHED in line:
+                ax.plot(line[PUBLISHED], places, markersize=5, **_PUBLISHED)
+        if ideal is not None:
+            ax.axvline(ideal, **canvas.IDEAL)
+        scale_values(ax, frame[ESTIMATE] if ideal is None else [], is_upright=False)
+    name_rows(figure, [ax for ax, _ in parts], levels)
+    panels.label(figure, frame, title, panels.title(panels.x))
+    panels.legend(figure, frame, **_extras(frame))
+    return figure
 
 
 def heatmap(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
-    """Means, with `x` down and `hue` across."""
+    """It has `x` down and `hue` across."""
     n_down, n_across = frame[panels.x].nunique(), frame[panels.hue].nunique() if panels.hue else 1
     labels = 0.07 * min(frame[panels.x].astype(str).str.len().max(), 26)
     inches = (
-        min(max(3.2, 0.9 + labels + 0.55 * n_across), 7),
-        min(max(2.6, 1.2 + 0.22 * n_down), 6),
+        min(max(3.2, 0.9 + labels + 0.55 * n_across), 9),
+        max(2.6, 1.2 + 0.2 * min(n_down, MAX_BOXES)),
     )
     figure, parts = panels.lay_out(frame, inches)
     for ax, part in parts:
-        means = part.assign(_across=part[panels.hue] if panels.hue else "")
-        down, across = list(means[panels.x].unique()), list(means["_across"].unique())
-        grid = means.pivot(index=panels.x, columns="_across", values="mean").reindex(
-            index=down, columns=across
+        cells = part.assign(_across=part[panels.hue] if panels.hue else "")
+        down, across = layout.levels(cells, panels.x), layout.levels(cells, "_across")
+        values, marks = (
+            cells.pivot(index=panels.x, columns="_across", values=name).reindex(
+                index=down, columns=across
+            )
+            for name in (ESTIMATE, MARK)
         )
+        has_room = len(across) <= MAX_ANNOTATED and len(down) <= MAX_BOXES
+        texts = values.map("{:#.3g}".format if has_room else lambda _: "") + marks.fillna("")
         sns.heatmap(
-            grid.to_numpy(dtype=float),
-            vmin=frame["mean"].min(),
-            vmax=frame["mean"].max(),
+            values.to_numpy(dtype=float),
+            vmin=frame[ESTIMATE].min(),
+            vmax=frame[ESTIMATE].max(),
             cmap="viridis",
-            annot=len(across) <= MAX_ANNOTATED and len(down) <= 2 * MAX_ANNOTATED,
-            fmt="#.3g",
+            annot=texts.to_numpy(),
+            fmt="",
             annot_kws={"fontsize": 7},
             xticklabels=False,
             yticklabels=False,
             cbar=False,
             ax=ax,
         )
+        rows, columns = np.nonzero(values.isna().to_numpy())
+        mark(ax, columns + 0.4, rows + 0.6, marks.fillna("").to_numpy()[rows, columns], "black")
         name_ticks(ax, across, offset=0.5)
-        step = -(-len(down) // (2 * MAX_ANNOTATED))
-        ax.set_yticks(
-            np.arange(0.5, len(down), step), [wrapped(level, 26) for level in down[::step]]
-        )
-    panels.label(figure, panels.title(panels.hue or ""), panels.title(panels.x))
+        step = -(-len(down) // MAX_BOXES)
+        ax.set_yticks(np.arange(0.5, len(down), step), [wrapped(each, 26) for each in down[::step]])
+    panels.label(figure, frame, panels.title(panels.hue or ""), panels.title(panels.x))
     axes = [ax for ax, _ in parts]
     figure.set_figwidth(figure.get_figwidth() + 0.8)
     figure.colorbar(axes[0].collections[0], ax=axes, label=title, aspect=30)
     return figure
 
 
-def spread(frame: pd.DataFrame, panels: Panels, y_title: str) -> Figure:
-    """A BOX for each row, with whiskers that hold the middle 95%."""
-    hues = [level for level, _ in panels.hues(frame)]
-    every = list(frame[panels.x].unique())
-    kept = every[:: -(-len(every) * len(hues) // MAX_BOXES)]
-    colours = canvas.colours(panels.styled)
-    inches = (
-        max(3.5, 0.1 * len(kept) * len(hues)),
-        2.8 if layout.is_numeric(frame, panels.x) else 3.4,
+def spread(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
+    """A BOX for each row, with whiskers that hold the middle 95%. Only numbers are thinned out."""
+    levels, n_hues = (
+        layout.levels(frame, panels.x),
+        frame[panels.hue].nunique() if panels.hue else 1,
     )
-    figure, parts = panels.lay_out(frame, inches, sharey=True)
+    if layout.is_numeric(frame, panels.x):
+        levels = levels[:: -(-len(levels) * n_hues // MAX_BOXES)]
+        frame = frame[frame[panels.x].isin(levels)]
+    figure, parts = panels.lay_out(
+        frame, panels.upright(frame, levels, 3.2), sharex=True, sharey=True
+    )
     for ax, part in parts:
-        levels = [level for level in part[panels.x].unique() if level in kept] or kept
         for hue, group in panels.hues(part):
-            boxes = group[group[panels.x].isin(levels) & group[Y].notna()]
-            places = [levels.index(level) for level in boxes[panels.x]]
-            width = 0.8 / len(hues)
-            ax.bxp(
-                boxes[list(BOX)].rename(columns=lambda name: name[1:-1]).to_dict("records"),
-                [place - 0.4 + width * (hues.index(hue) + 0.5) for place in places],
-                widths=0.85 * width,
-                patch_artist=True,
-                showfliers=False,
-                showcaps=False,
-                manage_ticks=False,
-                boxprops={"facecolor": colours[hue], "edgecolor": colours[hue]},
-                whiskerprops={"color": colours[hue]},
-                medianprops={"color": "black"},
+            places, colour = panels.dodged(frame, levels, group), panels.styles[hue]["color"]
+            boxes = group[list(BOX)].rename(columns=lambda name: name[1:-1])
+            ax.hlines(places, boxes["whislo"], boxes["whishi"], color=colour, linewidth=0.9)
+            height = 0.62 / n_hues
+            ax.barh(
+                places, boxes["q3"] - boxes["q1"], height, boxes["q1"], color=colour, linewidth=0
             )
-        name_ticks(ax, levels)
-        ax.set_xlim(-0.5, len(levels) - 0.5)
-        ax.xaxis.grid(visible=False)
-        scale_y(ax, frame[list(BOX)].to_numpy().ravel())
-    panels.label(figure, panels.title(panels.x), y_title)
-    panels.legend(figure, {hue: Patch(color=colours[hue]) for hue in hues if panels.hue})
+            ax.vlines(
+                boxes["med"], places - height / 2, places + height / 2, "black", linewidth=1.1
+            )
+            mark(ax, boxes["whishi"], places, group[MARK], colour)
+        ax.use_sticky_edges = False
+        scale_values(ax, frame[list(BOX)].to_numpy().ravel(), is_upright=False)
+    name_rows(figure, [ax for ax, _ in parts], levels)
+    panels.label(figure, frame, title, panels.title(panels.x))
+    panels.legend(figure, frame)
     return figure
 
 
 def against_published(comparison: Comparison, titles: dict[str, str]) -> Figure:
-    metrics = sorted(comparison.cells["metric"].unique())[: layout.MAX_PANELS - 1]
-    figure, axes = canvas.grid_of(len(metrics) + 1, (3.3, 3.1))
-    for ax, metric in zip(axes, metrics, strict=False):
-        cells = comparison.cells[comparison.cells["metric"] == metric]
+    split = [name for name in ("metric", MEASURE) if name in comparison.cells]
+    if len(split) > 1 and comparison.cells["metric"].nunique() == 1:
+        split = [MEASURE]
+    parts = list(layout.panels(comparison.cells.sort_values(split), split))[: layout.MAX_PANELS - 1]
+    figure, axes = canvas.grid_of(len(parts) + 1, (3.3, 3.1) if len(parts) < 6 else (2.8, 2.4))
+    for ax, (levels, cells) in zip(axes, parts, strict=False):
         beyond = cells["z"] > comparison.bound
         ends = [cells[["mean", "reference_mean"]].agg(end).agg(end) for end in ("min", "max")]
         ax.plot(ends, ends, color="0.6", linewidth=0.8, zorder=1)
+        if "mcse" in cells:
+            half = 1.96 * np.hypot(cells["mcse"], cells["reference_mcse"].fillna(0))
+            ax.vlines(cells["reference_mean"], cells["mean"] - half, cells["mean"] + half, lw=0.8)
         sns.scatterplot(cells[~beyond], x="reference_mean", y="mean", color="C0", s=18, ax=ax)
         sns.scatterplot(cells[beyond], x="reference_mean", y="mean", color="C3", marker="X", ax=ax)
-        ax.set(
-            title=for_figure(titles.get(metric, metric)), xlabel="Reference mean", ylabel="Our mean"
-        )
+        title = wrapped(layout.heading(titles, split, levels), 36)
+        ax.set(title=title, xlabel="Reference", ylabel="Ours")
+        ax.locator_params(nbins=4)
         if min(ends) > 0 and wants_log(cells["mean"], 1000):
             ax.set(xscale="log", yscale="log")
     z = comparison.cells["z"].clip(upper=1e3)
     sns.histplot(x=z, bins=20, binrange=(0, max(z.max(), comparison.bound)), ax=axes[-1])
     axes[-1].axvline(comparison.bound, color="C3", linestyle="--")
-    axes[-1].set(title="Distances, and their bound", xlabel="z", ylabel="Means")
+    axes[-1].set(title="Distances, and their bound", xlabel="z", ylabel="Values")
     return figure

@@ -1,84 +1,225 @@
 """Which figures suit a study, and the numbers that each shows."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
+from simstudy.analysis import measuring
 from simstudy.analysis.compare import Comparison
+from simstudy.analysis.estimates import ranked_intervals
 from simstudy.analysis.frames import IS_RATE, METHOD, SCENARIO, Analysis
+from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER, measured
+from simstudy.analysis.moments import Z_95
+from simstudy.analysis.naming import measure_called, setting, title_of
 from simstudy.errors import InputError, unknown
 from simstudy.model.values import digest
 from simstudy.report import layout
 
 # In brackets, so that no factor can have these names.
-Y, ERROR, PUBLISHED = "(y)", "(error)", "(published)"
+PUBLISHED, MARK, SECONDS = "(published)", "(mark)", "(seconds)"
+FROM, TO = "(from)", "(to)"
 BOX = {"(whislo)": 0.025, "(q1)": 0.25, "(med)": 0.5, "(q3)": 0.75, "(whishi)": 0.975}
+_WITH_INTERVALS = "{title}, with 95% Monte Carlo intervals."
 CAPTIONS = {
-    "mean": "Mean {}, with 95% Monte Carlo intervals.",
-    "sd": "SD of {} over replications, with 95% Monte Carlo intervals.",
-    "heatmap": "Mean {} over the grid.",
-    "spread": "{} over replications: the median, the quartiles and the middle 95%.",
-    "differences": "Paired differences in {}, with 95% Monte Carlo intervals.",
-    "published": "Our means against the reference's. A cross marks one beyond the bound.",
+    "mean": _WITH_INTERVALS,
+    "sd": _WITH_INTERVALS,
+    "heatmap": "{title} over the grid.",
+    "spread": "{metric} over replications: the median, the quartiles and the middle 95%.",
+    "differences": "Paired differences in {metric}, with 95% Monte Carlo intervals.",
+    "published": "Our values against the reference's. A cross marks one beyond the bound.",
+    "lollipop": "The measures of {metric}, with 95% Monte Carlo intervals.",
+    "nested_loop": "{title} in each scenario. The steps below it give the factors' levels.",
+    "zip": (
+        "The intervals of {metric}, ranked by how near they come to missing the truth. The band "
+        "is the 95% Monte Carlo interval of their coverage, and the dashed line the nominal level."
+    ),
+    "tradeoff": "{title} against the median time of a fit, with 95% Monte Carlo intervals.",
 }
-MAX_METRICS = 6
+MAX_METRICS, MAX_TERMS = 6, 3
+MAX_LOLLIPOPS, MAX_ZIPS, MAX_STEPS = 48, 24, 400
+LEVELS_OF_A_SWEEP = 6
+# These leave something out of a number.
+_DRAWN_MARKS = [kind for kind in layout.MARKS if kind != "n_not_converged"]
+_CELL = [SCENARIO, METHOD]
 
 
-def wanted(analysis: Analysis, comparison: Comparison | None) -> Iterator[tuple[str, str]]:
-    """The metric and kind of each figure that suits this grid."""
-    cells = analysis.cells[analysis.cells["n_used"] > 0]
-    for metric in analysis.metrics[:MAX_METRICS]:
-        mine = cells[cells["metric"] == metric]
-        factors, compares = layout.varying(analysis, mine), mine["method"].nunique() > 1
-        # The mean of zeros and ones says all that their SD or a box would.
-        is_a_rate = mine[IS_RATE].all()
-        has_spread = mine["sd"].max() > 0 and not is_a_rate
-        suits = {
-            "mean": len(mine) > 1,
-            "sd": has_spread and any(layout.is_numeric(mine, name) for name in factors),
-            "heatmap": len(factors) + compares > 1,
-            "spread": has_spread,
-            "differences": compares and (mine[METHOD] == 0).any(),
-        }
-        yield from ((metric, kind) for kind, it_suits in suits.items() if it_suits)
-    if comparison:
-        yield "", "published"
+@dataclass(frozen=True)
+class Asked:
+    metric: str
+    kind: str
+    measures: tuple[str, ...] = ("mean",)
+    baseline: str | None = None
+
+    @property
+    def name(self) -> str:
+        if self.kind == "mean":
+            return f"{self.metric} {self.measures[0]}"
+        is_named = self.kind in ("nested_loop", "heatmap") and self.measures != ("mean",)
+        return " ".join(
+            filter(None, [self.metric, self.measures[0] if is_named else "", self.kind])
+        )
+
+    def title(self, analysis: Analysis) -> str:
+        """Say what is on the axis, as in "Mean C_max" or "Bias of theta"."""
+        metric = analysis.outline.titles.get(self.metric, self.metric)
+        measure = measure_called(self.measures[0], analysis.outline)
+        name, title = measure.name, title_of(measure)
+        if analysis.metrics == [self.metric] and analysis.current.terms and name != "mean":
+            return title
+        return f"{title} {metric}" if name in ("mean", "median") else f"{title} of {metric}"
+
+    def caption(self, analysis: Analysis) -> str:
+        metric = analysis.outline.titles.get(self.metric, self.metric)
+        return CAPTIONS[self.kind].format(title=self.title(analysis), metric=metric)
 
 
-def frame_for(
+def asked_for(
     analysis: Analysis,
-    comparison: Comparison | None,
-    metric: str,
+    metric: str | None,
     kind: str,
+    measure: str | Sequence[str] | None = None,
     baseline: str | None = None,
-) -> pd.DataFrame:
-    """Return what a figure draws, as Y and its Monte Carlo ERROR, or as a BOX."""
+) -> Asked:
     if kind not in CAPTIONS:
         raise InputError(unknown("kind of plot", kind, CAPTIONS))
-    if kind == "published":
+    given = [measure] if isinstance(measure, str) else list(measure or ())
+    labels = [measure_called(name, analysis.outline).label for name in given]
+    if not (metrics := measuring.checked_numbers(analysis, metric)):
+        found = measured(analysis, labels or ("coverage" if kind == "zip" else None))["metric"]
+        metrics = [name for name in measuring.numbers_of(analysis) if name in set(found)]
+    if not (analysis.n_rows and (metrics or analysis.metrics)):
+        raise InputError("there are no results yet")
+    metric = (metrics or analysis.metrics)[0]
+    if labels and (kind in ("sd", "spread", "differences", "published")):
+        raise InputError(f"a plot of the kind {kind} takes no measure")
+    if len(labels) > 1 and kind != "lollipop":
+        raise InputError("only a lollipop plot takes several measures")
+    return Asked(metric, kind, tuple(labels or _usual_measures(analysis, metric, kind)), baseline)
+
+
+def _usual_measures(analysis: Analysis, metric: str, kind: str) -> list[str]:
+    if kind not in ("lollipop", "nested_loop", "tradeoff", "zip"):
+        return ["sd" if kind == "sd" else "mean"]
+    labels = list(measured(analysis, None, [metric])[MEASURE].unique()) or ["mean"]
+    names = {measure_called(label, analysis.outline).name: label for label in reversed(labels)}
+    if kind == "zip":
+        return [names.get("coverage", "coverage")]
+    liked = ("rmse", "mse") if kind == "tradeoff" else ("bias",)
+    return (
+        labels if kind == "lollipop" else [next((names[n] for n in liked if n in names), labels[0])]
+    )
+
+
+def wanted(analysis: Analysis, comparison: Comparison | None) -> Iterator[Asked]:
+    """Yield the few figures that suit this study."""
+    if analysis.metrics:
+        frame = measured(analysis).dropna(subset=ESTIMATE)
+        metrics = list(frame["metric"].unique())
+        terms = [name for name in metrics if name in analysis.current.terms]
+        for term in terms[:MAX_TERMS]:
+            yield from _for_a_term(analysis, term, frame[frame["metric"] == term])
+        for index, metric in enumerate([m for m in metrics if m not in terms][:MAX_METRICS]):
+            mine = frame[frame["metric"] == metric]
+            yield from _for_a_metric(analysis, metric, mine, is_first=index == 0 and not terms)
+        if frame["method"].nunique() > 2:
+            yield asked_for(analysis, (terms or metrics)[0], "tradeoff")
+    if comparison:
+        yield Asked("", "published")
+
+
+def _for_a_term(analysis: Analysis, term: str, mine: pd.DataFrame) -> Iterator[Asked]:
+    n_cells, labels = len(mine.groupby(_CELL)), list(mine[MEASURE].unique())
+    names = {label: measure_called(label, analysis.outline).name for label in labels}
+    if n_cells <= MAX_LOLLIPOPS:
+        yield asked_for(analysis, term, "lollipop")
+    if 1 < mine[SCENARIO].nunique() <= MAX_STEPS:
+        yield asked_for(analysis, term, "nested_loop")
+    if n_cells > MAX_LOLLIPOPS:
+        chief = [k for k in labels if names[k] in ("bias", "rmse", "coverage", "rejection_rate")]
+        yield from (Asked(term, "mean", (label,)) for label in chief or labels[:2])
+    if "coverage" in names.values() and n_cells <= MAX_ZIPS:
+        yield asked_for(analysis, term, "zip")
+
+
+def _for_a_metric(
+    analysis: Analysis, metric: str, mine: pd.DataFrame, *, is_first: bool
+) -> Iterator[Asked]:
+    if len(mine.groupby(_CELL)) > 1:
+        yield from (Asked(metric, "mean", (label,)) for label in mine[MEASURE].unique()[:2])
+    if metric not in analysis.metrics:
+        return
+    cells, factors = (
+        analysis.cells[analysis.cells["metric"] == metric],
+        layout.varying(analysis, mine),
+    )
+    # The mean of zeros and ones says all that their SD or a box would.
+    has_spread = cells["sd"].max() > 0 and not cells.loc[cells["n_used"] > 0, IS_RATE].all()
+    is_sweep = any(
+        layout.is_numeric(mine, f) and mine[f].nunique() >= LEVELS_OF_A_SWEEP for f in factors
+    )
+    if has_spread and is_sweep:
+        yield Asked(metric, "sd", ("sd",))
+    elif has_spread and is_first:
+        yield Asked(metric, "spread")
+    if is_first and mine["method"].nunique() > 1 and (mine[METHOD] == 0).any():
+        yield Asked(metric, "differences")
+
+
+def frame_for(analysis: Analysis, comparison: Comparison | None, asked: Asked) -> pd.DataFrame:
+    """Return what a figure draws, mostly an ESTIMATE with its LOWER and UPPER ends and a MARK."""
+    if asked.kind == "published":
         if comparison is None:
             raise InputError("the study has no reference that matches its results")
         return comparison.cells
-    if kind == "spread":
-        boxes = analysis.quantiles(metric, BOX)
-        return boxes.assign(**{Y: boxes["(med)"]})
-    frame = analysis.differences(baseline) if kind == "differences" else analysis.cells
-    frame = frame[frame["metric"] == metric]
-    y, error = {"differences": ("difference", "mcse"), "sd": ("sd", "sd_mcse")}.get(
-        kind, ("mean", "mcse")
-    )
-    frame = frame.assign(**{Y: frame[y], ERROR: frame[error]})
-    if kind == "mean" and comparison:
-        on = [SCENARIO, METHOD, "metric"]
-        published = comparison.cells[on].assign(**{PUBLISHED: comparison.cells["reference_mean"]})
-        frame = frame.merge(published, on=on, how="left")
+    frame = measured(analysis, asked.measures, [asked.metric])
+    marks = [
+        frame[kind].gt(0).map({True: layout.MARKS[kind][0], False: ""}) for kind in _DRAWN_MARKS
+    ]
+    frame[MARK] = ["".join(each) for each in zip(*marks, strict=True)]
+    if frame.empty:
+        raise InputError(f"no method returns what {asked.measures[0]} of {asked.metric} needs")
+    if asked.kind == "spread":
+        boxes = analysis.quantiles(asked.metric, BOX)
+        return frame.merge(boxes[[*_CELL, *BOX]], on=_CELL, how="left")
+    if asked.kind == "differences":
+        return _differences(analysis, frame, asked)
+    if asked.kind == "tradeoff":
+        times = measured(analysis, "median", ["seconds"]).rename(columns={ESTIMATE: SECONDS})
+        return frame.merge(times[[*_CELL, SECONDS]], on=_CELL)
+    if asked.kind == "zip":
+        return _zips(analysis, frame, asked)
+    if asked.kind == "mean" and comparison:
+        theirs = comparison.cells.rename(columns={"reference_mean": PUBLISHED})
+        theirs = theirs if MEASURE in theirs else theirs.assign(**{MEASURE: "mean"})
+        on = [*_CELL, "metric", MEASURE]
+        return frame.merge(theirs[[*on, PUBLISHED]], on=on, how="left")
     return frame
 
 
-def stamp_of(analysis: Analysis, frame: pd.DataFrame, metric: str, kind: str) -> str:
+def _differences(analysis: Analysis, means: pd.DataFrame, asked: Asked) -> pd.DataFrame:
+    frame = analysis.differences(asked.baseline)
+    frame = frame[frame["metric"] == asked.metric].merge(means[[*_CELL, MARK]], on=_CELL)
+    of_baseline = means[means["method"].isin(frame["baseline"])].set_index(SCENARIO)[MARK]
+    both = frame[MARK] + frame[SCENARIO].map(of_baseline).fillna("")
+    difference, half = frame["difference"], Z_95 * frame["mcse"]
+    ends = {ESTIMATE: difference, LOWER: difference - half, UPPER: difference + half}
+    return frame.assign(**ends, **{MARK: ["".join(dict.fromkeys(text)) for text in both]})
+
+
+def _zips(analysis: Analysis, coverage: pd.DataFrame, asked: Asked) -> pd.DataFrame:
+    if (measure := measure_called(asked.measures[0], analysis.outline)).name != "coverage":
+        raise InputError("the measure of a zip plot is a coverage, such as coverage(level=0.9)")
+    intervals = ranked_intervals(analysis, asked.metric, setting(measure, "level"))
+    intervals = intervals.rename(columns={LOWER: FROM, UPPER: TO})
+    own = [name for name in intervals if name not in coverage]
+    return coverage.merge(intervals[[*_CELL, *own]], on=_CELL, how="left")
+
+
+def stamp_of(analysis: Analysis, frame: pd.DataFrame, asked: Asked) -> str:
     """Return a digest of all that a figure shows."""
     numbers = pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes()
     outline = analysis.outline
-    labels = [metric, kind, list(frame), analysis.methods, outline.titles, outline.layout]
+    labels = [repr(asked), list(frame), analysis.methods, outline.titles, outline.layout]
     return digest([hashlib.sha256(numbers).hexdigest(), labels])

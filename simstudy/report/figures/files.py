@@ -55,18 +55,16 @@ def figure_files(
         return whole if len(whole) == len(SUFFIXES) else {}
 
     taken: set[str] = set()
-    for metric, kind in contents.wanted(analysis, comparison):
-        name = f"{metric} {kind}".strip()
-        frame = contents.frame_for(analysis, comparison, metric, kind)
-        stem, stamp = file_stem(name, taken), contents.stamp_of(analysis, frame, metric, kind)
+    for asked in contents.wanted(analysis, comparison):
+        frame = contents.frame_for(analysis, comparison, asked)
+        stem, stamp = file_stem(asked.name, taken), contents.stamp_of(analysis, frame, asked)
         if not (files := earlier(stem, stamp)) and draws:
             try:
-                files = _drawn(analysis, comparison, frame, metric, kind)
+                files = _drawn(analysis, comparison, frame, asked)
             except Exception as error:
-                say(f"The figure '{name}' could not be drawn: {describe(error)}")
+                say(f"The figure '{asked.name}' could not be drawn: {describe(error)}")
         if files:
-            caption = contents.CAPTIONS[kind].format(analysis.outline.titles.get(metric, metric))
-            yield FigureFile(stem, kind, caption, stamp, files)
+            yield FigureFile(stem, asked.kind, asked.caption(analysis), stamp, files)
     for number, (scenario, key) in enumerate(drawn_scenarios(analysis.outline).items(), start=1):
         stem = file_stem(f"drawing-{number}", taken)
         if files := earlier(stem, key) or (folder.drawing(key) if draws else {}):
@@ -75,10 +73,10 @@ def figure_files(
 
 
 def _drawn(
-    analysis: Analysis, comparison: Comparison | None, frame: pd.DataFrame, metric: str, kind: str
+    analysis: Analysis, comparison: Comparison | None, frame: pd.DataFrame, asked: contents.Asked
 ) -> dict[str, bytes]:
     # Matplotlib and seaborn take a second to load.
     from simstudy.report.figures import canvas, plots
 
     with canvas.styled():
-        return canvas.both_formats(plots.plot(analysis, comparison, frame, metric, kind))
+        return canvas.both_formats(plots.plot(analysis, comparison, frame, asked))

@@ -3,24 +3,28 @@
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
-from simstudy.analysis.frames import Analysis
+from simstudy.analysis.frames import ABSENT, MISSING, Analysis
 from simstudy.report import layout
 from simstudy.report.figures import canvas
+from simstudy.report.figures.contents import MARK
 from simstudy.report.text import for_figure
 
 MAX_TICKS = 8
 MAX_HUES = 12
 MAX_METHOD_HUES = 6
+MAX_DRAWN_PANELS = 60
 CHARACTERS_PER_INCH = 13
+LABEL_CHARACTERS = 34
+_LEFT_OUT = {"n_failed": "failed", ABSENT: "gave no value", MISSING: "were not computed"}
 
 
 @dataclass(frozen=True)
@@ -31,66 +35,142 @@ class Panels:
     hue: str | None
     split: list[str]
     titles: Mapping[str, str]
-    styled: list[Any]
-    """The levels of `hue` that share out the colours, so that a method keeps its own."""
+    styles: Mapping[Any, dict[str, Any]]
+    """The colour and marker of each level of `hue`. A method keeps its own in every figure."""
+
+    @classmethod
+    def of(
+        cls, analysis: Analysis, frame: pd.DataFrame, x: str, hue: str | None, split: list[str]
+    ) -> Self:
+        styled: list[Any] = layout.levels(frame, hue) if hue else [None]
+        if hue == "method" and set(styled) <= set(analysis.methods[:MAX_HUES]):
+            styled = analysis.methods[:MAX_HUES]
+        return cls(x, hue, split, layout.titles(analysis, frame), canvas.styles(styled))
 
     @classmethod
     def choose(
         cls, analysis: Analysis, frame: pd.DataFrame, x: str | None, hue: str | None
-    ) -> "Panels":
+    ) -> tuple[pd.DataFrame, Self]:
+        """Also returns the frame, with a column for any swept parameter that is used."""
         x, hue = (name and layout.dimension(analysis, name) for name in (x, hue))
+        frame = layout.with_parameters(analysis, frame, [x, hue])
+        if x and x not in analysis.columns.values() and (frame[x] == "").any():
+            frame = _at_every_level(frame, x)
         methods = ["method"] if frame["method"].nunique() > 1 else []
         free = [name for name in layout.varying(analysis, frame) + methods if name not in (x, hue)]
-        if not x and "method" in free and frame["method"].nunique() > MAX_METHOD_HUES:
-            x = free.pop()
-        x = x or (free.pop(0) if free else "method")
+        has_no_numbers = not any(layout.is_numeric(frame, name) for name in free)
+        crowded = [name for name in free if frame[name].nunique() > MAX_METHOD_HUES]
+        if not x and has_no_numbers and crowded:
+            x = max(crowded, key=lambda name: frame[name].nunique())
+        elif not x and "method" in crowded:
+            x = "method"
+        x = x or (free[0] if free else "method")
         if hue is None:
-            order = sorted(free, key=lambda name: name != "method")
+            order = sorted((name for name in free if name != x), key=lambda name: name != "method")
             hue = next((name for name in order if frame[name].nunique() <= MAX_HUES), None)
-        split = [
-            name for name in [*analysis.columns.values(), "method"] if name in free and name != hue
-        ]
-        styled: list[Any] = list(frame[hue].unique()) if hue else [None]
-        if hue == "method" and len(analysis.methods) <= MAX_METHOD_HUES:
-            styled = analysis.methods
-        return cls(x, hue, split, analysis.outline.titles, styled)
+        every = [*analysis.columns.values(), "method"]
+        split = [name for name in every if name in free and name not in (x, hue)]
+        return frame, cls.of(analysis, frame, x, hue, split)
 
     def title(self, name: str) -> str:
         return for_figure(self.titles.get(name, name))
 
     def lay_out(
-        self, frame: pd.DataFrame, inches: tuple[float, float] = canvas.PANEL_INCHES, **share: bool
+        self,
+        frame: pd.DataFrame,
+        inches: tuple[float, float] = canvas.PANEL_INCHES,
+        across: int | None = None,
+        **share: bool,
     ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-        parts = list(islice(layout.panels(frame, self.split), layout.MAX_PANELS))
-        figure, axes = canvas.grid_of(len(parts), inches, **share)
-        for ax, (title, _) in zip(axes, parts, strict=True):
-            ax.set_title(wrapped(title, int(inches[0] * 11)))
-        if (total := len(frame[self.split].drop_duplicates())) > len(parts) and self.split:
-            figure.suptitle(f"The first {len(parts)} of {total:,} panels")
+        parts = list(layout.panels(frame, self.split))
+        total, parts = len(parts), parts[:: -(-len(parts) // MAX_DRAWN_PANELS)]
+        figure, axes = canvas.grid_of(len(parts), inches, across, **share)
+        for ax, (levels, _) in zip(axes, parts, strict=True):
+            title = layout.heading(self.titles, self.split, levels)
+            ax.set_title(wrapped(title, int(inches[0] * 12)))
+        if total > len(parts):
+            figure.suptitle(
+                f"{len(parts)} of {total:,} panels, evenly spread. `where` picks others"
+            )
         return figure, [(ax, part) for ax, (_, part) in zip(axes, parts, strict=True)]
 
-    def label(self, figure: Figure, x: str, y: str) -> None:
+    def label(self, figure: Figure, frame: pd.DataFrame, x: str, y: str) -> None:
+        """Name the axes, and say what the marks in `frame` mean."""
         for ax in figure.axes:
             ax.set(xlabel="", ylabel="")
-        y = y[:1].upper() + y[1:] if " " in y and "_" not in y.split()[0] else y
-        figure.supxlabel(x, fontsize="medium")
-        figure.supylabel(textwrap.fill(y, int(figure.get_figheight() * 13)), fontsize="medium")
+        present = "".join(frame[MARK].unique())
+        symbols = {kind: layout.MARKS[kind][0] for kind in _LEFT_OUT}
+        notes = [
+            f"{s} Some replications {_LEFT_OUT[k]}." for k, s in symbols.items() if s in present
+        ]
+        lines = [_capitalised(x), "  ".join(notes)]
+        figure.supxlabel("\n".join(filter(None, lines)), fontsize="medium")
+        if y:
+            text = textwrap.fill(_capitalised(y), int(figure.get_figheight() * 13))
+            figure.supylabel(text, fontsize="medium")
 
-    def legend(self, figure: Figure, handles: Mapping[Any, Any]) -> None:
+    def legend(self, figure: Figure, frame: pd.DataFrame, **more: Any) -> None:
+        levels = layout.levels(frame, self.hue) if self.hue else []
+        handles = {level: Line2D([], [], **self.styles[level]) for level in levels} | more
         if handles:
             labels = [wrapped(level, 28) for level in handles]
             figure.set_figwidth(figure.get_figwidth() + 0.6 + 0.07 * min(max(map(len, labels)), 28))
             title = self.title(self.hue) if self.hue else None
-            figure.legend(
-                list(handles.values()),
-                labels,
-                title=title,
-                loc="outside right center",
-                frameon=False,
+            place: Any = (
+                "outside right center" if figure.get_figheight() < 9 else "outside right upper"
             )
+            figure.legend(list(handles.values()), labels, title=title, loc=place, frameon=False)
 
     def hues(self, part: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame]]:
         yield from part.groupby(self.hue, sort=False) if self.hue else [(None, part)]
+
+    def dodged(self, frame: pd.DataFrame, levels: list[Any], line: pd.DataFrame) -> Any:
+        """Return where the points of one hue stand among `levels`, beside those of the others."""
+        places = np.array([levels.index(level) for level in line[self.x]], dtype=float)
+        if self.hue and self.hue != self.x:
+            hues = layout.levels(frame, self.hue)
+            places += 0.75 * ((hues.index(line[self.hue].iloc[0]) + 0.5) / len(hues) - 0.5)
+        return places
+
+    def upright(self, frame: pd.DataFrame, levels: list[Any], width: float) -> tuple[float, float]:
+        """Return the inches of a panel that has `levels` down its side."""
+        n_hues = frame[self.hue].nunique() if self.hue and self.hue != self.x else 1
+        lines = max(wrapped(level, LABEL_CHARACTERS).count("\n") + 1 for level in levels)
+        return width, 0.75 + len(levels) * max(0.04 + 0.15 * lines, 0.06 + 0.085 * n_hues)
+
+
+def _at_every_level(frame: pd.DataFrame, x: str) -> pd.DataFrame:
+    """A method that lacks the swept parameter is drawn as a level line."""
+    lacks = frame[x] == ""
+    copies = [frame[lacks].assign(**{x: level}) for level in frame.loc[~lacks, x].unique()]
+    return pd.concat([frame[~lacks], *copies], ignore_index=True).infer_objects()
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:] if " " in text and "_" not in text.split()[0] else text
+
+
+def mark(ax: Axes, x: Any, y: Any, marks: Any, colour: Any) -> None:
+    """Put each mark beside its point. One whose point is blank stands at the panel's edge."""
+    for at, text in zip(zip(x, y, strict=True), marks, strict=True):
+        if text:
+            systems: Any = tuple("axes fraction" if np.isnan(each) else "data" for each in at)
+            place: Any = tuple(0.01 if np.isnan(each) else each for each in at)
+            style = {"color": colour, "fontsize": 10, "fontweight": "bold", "va": "center"}
+            ax.annotate(text, place, (4, 0), xycoords=systems, textcoords="offset points", **style)
+
+
+def name_rows(figure: Figure, axes: list[Axes], levels: list[Any]) -> None:
+    """Put `levels` down the side of panels that share it, the first on top."""
+    labels = [wrapped(level, LABEL_CHARACTERS) for level in levels]
+    for ax in axes:
+        ax.set_yticks(range(len(levels)), labels)
+        ax.set_ylim(len(levels) - 0.5, -0.5)
+        ax.yaxis.grid(visible=False)
+        for row in range(1, len(levels), 2):
+            ax.axhspan(row - 0.5, row + 0.5, color="0.965", linewidth=0, zorder=0)
+    longest = max(len(line) for label in labels for line in label.splitlines() or [""])
+    figure.set_figwidth(figure.get_figwidth() + max(longest / CHARACTERS_PER_INCH - 0.5, 0))
 
 
 def wrapped(level: Any, width: int) -> str:
@@ -129,13 +209,17 @@ def scale_x(ax: Axes, levels: Any, *, is_log: bool) -> None:
     ax.xaxis.set_major_formatter(FuncFormatter(_plain))
 
 
-def scale_y(ax: Axes, values: Any) -> None:
+def scale_values(ax: Axes, values: Any, *, is_upright: bool = True) -> None:
+    """Use a log scale for the values where it suits them."""
+    axis = ax.yaxis if is_upright else ax.xaxis
     if wants_log(values, 15):
-        ax.set_yscale("log")
-        is_wide = np.nanmax(values) > 300 * np.nanmin(values)
-        ax.yaxis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 2, 5)))
-        ax.yaxis.set_major_formatter(FuncFormatter(_plain))
-        ax.yaxis.set_minor_formatter(NullFormatter())
+        (ax.set_yscale if is_upright else ax.set_xscale)("log")
+        is_wide = np.nanmax(values) > (300 if is_upright else 40) * np.nanmin(values)
+        axis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 2, 5)))
+        axis.set_major_formatter(FuncFormatter(_plain))
+        axis.set_minor_formatter(NullFormatter())
+    elif not is_upright:
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
 
 
 def name_ticks(ax: Axes, levels: list[Any], offset: float = 0) -> None:

@@ -5,9 +5,12 @@ from matplotlib.figure import Figure
 
 from simstudy.analysis.compare import Comparison
 from simstudy.analysis.frames import Analysis
+from simstudy.analysis.measuring import ESTIMATE
+from simstudy.analysis.naming import ideal_of, measure_called
 from simstudy.errors import InputError
-from simstudy.report.figures import canvas, charts
-from simstudy.report.figures.contents import Y
+from simstudy.report import layout
+from simstudy.report.figures import canvas, charts, performance
+from simstudy.report.figures.contents import Asked
 from simstudy.report.figures.panels import Panels
 from simstudy.report.text import for_figure
 
@@ -16,27 +19,36 @@ def plot(
     analysis: Analysis,
     comparison: Comparison | None,
     frame: pd.DataFrame,
-    metric: str,
-    kind: str,
+    asked: Asked,
     x: str | None = None,
     hue: str | None = None,
 ) -> Figure:
     with canvas.styled():
-        if comparison and kind == "published":
-            return charts.against_published(comparison, analysis.outline.titles)
-        if frame[Y].isna().all():
-            raise InputError(f"there is no value of {metric} to draw")
-        panels = Panels.choose(analysis, frame, x, hue)
-        title = panels.title(metric)
-        if kind == "heatmap":
-            return charts.heatmap(frame, panels, f"Mean {title}")
-        if kind == "spread":
-            return charts.spread(frame, panels, title)
-        if kind == "differences":
-            base = for_figure(frame["baseline"].iloc[0])
-            methods = frame["method"].unique()
+        if comparison and asked.kind == "published":
+            return charts.against_published(comparison, layout.titles(analysis, frame))
+        if frame[ESTIMATE].isna().all():
+            raise InputError(f"there is no value of {asked.metric} to draw")
+        title = for_figure(asked.title(analysis))
+        ideals = {
+            label: ideal_of(measure_called(label, analysis.outline)) for label in asked.measures
+        }
+        ideal = ideals[asked.measures[0]]
+        if asked.kind == "lollipop":
+            return performance.lollipop(analysis, frame, ideals)
+        if asked.kind == "nested_loop":
+            return performance.nested_loop(analysis, frame, title, ideal)
+        if asked.kind == "zip":
+            return performance.zips(analysis, frame, asked.metric, ideal or 0)
+        if asked.kind == "tradeoff":
+            return performance.tradeoff(analysis, frame, title, ideal)
+        frame, panels = Panels.choose(analysis, frame, x, hue)
+        if asked.kind == "heatmap":
+            return charts.heatmap(frame, panels, title)
+        if asked.kind == "spread":
+            return charts.spread(frame, panels, panels.title(asked.metric))
+        if asked.kind == "differences":
+            base, methods = for_figure(frame["baseline"].iloc[0]), frame["method"].unique()
             one = f" of {for_figure(methods[0])}" if len(methods) == 1 else ""
-            return charts.curves(
-                frame, panels, f"{title}{one} minus that of {base}", zero_line=True
-            )
-        return charts.curves(frame, panels, f"{'SD of' if kind == 'sd' else 'Mean'} {title}")
+            title, ideal = f"{panels.title(asked.metric)}{one} minus that of {base}", 0
+        chart = charts.curves if layout.is_numeric(frame, panels.x) else charts.dots
+        return chart(frame, panels, title, ideal)

@@ -3,84 +3,101 @@
 from collections.abc import Callable, Iterator
 
 import pandas as pd
+from rich.cells import cell_len
 
-from simstudy.report.tables.table import MARKS, Cell, Table
+from simstudy.report.layout import MARKS, plain_name
+from simstudy.report.tables.table import Cell, Headings, Table
 from simstudy.report.text import as_csv, for_latex, for_markdown
 
+Join = Callable[[str, str, str], str]
+"""It writes a cell from its number, its spread and its marks."""
 LINES_ON_A_PAGE = 40
+_LATEX_MARKS = {0x2020: r"\dag{}", 0x2021: r"\ddag{}", 0xA7: r"\S{}", 0xB6: r"\P{}"}
 
 
-def _with_marks(cell: Cell) -> str:
-    return f"{cell.mean} {cell.marks}".strip()
+def _plain(number: str, spread: str, marks: str) -> str:
+    return " ".join(filter(None, [number, spread, marks]))
 
 
-def _lines(
-    table: Table, escape: Callable[[str], str], mean: Callable[[Cell], str] = _with_marks
-) -> Iterator[list[str]]:
-    for stub, (_, cells) in zip(table.stubs(), table.rows, strict=True):
-        yield [*map(escape, stub), *map(mean, cells)]
-        if table.brackets != "none":
-            yield [""] * len(stub) + [cell.bracketed for cell in cells]
+def _texts(table: Table, line: list[Cell], join: Join) -> Iterator[list[str]]:
+    """Yield the one or two lines of text of a row."""
+    yield [join(c.estimate, c.bracketed if table.has_measures else "", c.marks) for c in line]
+    if not table.has_measures and table.brackets != "none":
+        yield [cell.bracketed for cell in line]
+
+
+def _lines(table: Table, escape: Callable[[str], str], join: Join = _plain) -> Iterator[list[str]]:
+    for stub, line in zip(table.readable.stubs(), table.cells, strict=True):
+        for index, texts in enumerate(_texts(table, line, join)):
+            yield ["" if index else escape(level) for level in stub] + texts
 
 
 def as_frame(table: Table) -> pd.DataFrame:
-    lines = {}
-    for key, cells in table.rows:
-        lines[*key, "mean"] = list(map(_with_marks, cells))
-        if table.brackets != "none":
-            lines[*key, table.brackets] = [cell.bracketed for cell in cells]
-    index = pd.MultiIndex.from_tuples(lines, names=[*table.row_names, "statistic"])
-    return pd.DataFrame(list(lines.values()), index, pd.Index(table.columns, name=table.across))
+    named, lines = table.named, dict[tuple[str, ...], list[str]]()
+    for key, line in zip(named.rows, table.cells, strict=True):
+        texts = _texts(table, line, _plain)
+        lines |= {(*key, s): each for s, each in zip(["mean", table.brackets], texts, strict=False)}
+    index = pd.MultiIndex.from_tuples(lines, names=[*named.row_names, "statistic"])
+    if table.has_measures:
+        index = index.droplevel("statistic")
+    return pd.DataFrame(list(lines.values()), index, pd.Index(named.columns, name=named.across))
+
+
+def _heads(readable: Headings) -> list[str]:
+    columns = list(readable.columns)
+    if readable.across:
+        columns[0] = f"{readable.across} = {columns[0]}"
+    return [*readable.row_names, *columns]
 
 
 def as_text(table: Table) -> str:
-    frame = as_frame(table)
-    if table.row_names:
-        stubs = [line[: len(table.row_names)] for line in _lines(table, str)]
-        frame.index = pd.MultiIndex.from_tuples(stubs, names=table.row_names)
-    with pd.option_context("display.max_colwidth", None):
-        body = frame.to_string(sparsify=False)
-    return "\n".join(
-        line.rstrip() for line in [table.title, *body.splitlines(), table.note] if line
-    )
+    lines, stub = [_heads(table.readable), *_lines(table, str)], len(table.readable.row_names)
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(index: int, text: str) -> str:
+        room = " " * (widths[index] - cell_len(text))
+        return text + room if index < stub else room + text
+
+    body = ("  ".join(padded(*pair) for pair in enumerate(line)).rstrip() for line in lines)
+    return "\n".join(filter(None, [table.readable.title, *body, table.note]))
 
 
 def as_markdown(table: Table) -> str:
-    heads = [*table.row_names, *table.columns]
-    if table.across not in ("", "metric", "method"):
-        heads[len(table.row_names)] = f"{table.across} = {table.columns[0]}"
-    rule = [":--"] * len(table.row_names) + ["--:"] * len(table.columns)
-    lines = [list(map(for_markdown, heads)), rule, *_lines(table, for_markdown)]
+    readable = table.readable
+    rule = [":--"] * len(readable.row_names) + ["--:"] * len(readable.columns)
+    lines = [list(map(for_markdown, _heads(readable))), rule, *_lines(table, for_markdown)]
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    title = f"**{for_markdown(table.title)}**\n\n" if table.title else ""
+    title = f"**{for_markdown(readable.title)}**\n\n" if readable.title else ""
     return f"{title}{body}\n\n{table.note}\n"
 
 
-def _latex_mean(cell: Cell) -> str:
-    marks = f"\\textsuperscript{{{_latex_marks(cell.marks)}}}" if cell.counts else ""
-    return cell.mean.replace("-", "$-$") + marks
+def _latex_value(number: str, spread: str, marks: str) -> str:
+    raised = f"\\textsuperscript{{{_latex_marks(marks)}}}" if marks else ""
+    return _plain(number, spread, "").replace("-", "$-$") + raised
 
 
 def _latex_marks(text: str) -> str:
-    return (
-        text.replace("\u2020", r"\dag{}").replace("\u2021", r"\ddag{}").replace("\u00a7", r"\S{}")
-    )
+    return text.translate(_LATEX_MARKS)
 
 
 def as_latex(table: Table) -> str:
     """A table too long for a page is a longtable, which breaks across pages."""
-    stub, width = len(table.row_names), len(table.columns)
+    readable = table.readable
+    stub, width = len(readable.row_names), len(readable.columns)
     head = [r"\toprule"]
-    if table.across not in ("", "metric", "method"):
-        head.append(" & " * stub + rf"\multicolumn{{{width}}}{{c}}{{{for_latex(table.across)}}} \\")
+    if across := for_latex(readable.across):
+        head.append(" & " * stub + rf"\multicolumn{{{width}}}{{c}}{{{across}}} \\")
         head.append(rf"\cmidrule(l){{{stub + 1}-{stub + width}}}")
-    head += [" & ".join(map(for_latex, table.row_names + table.columns)) + r" \\", r"\midrule"]
+    head += [
+        " & ".join(map(for_latex, readable.row_names + readable.columns)) + r" \\",
+        r"\midrule",
+    ]
     body: list[str] = []
-    for line in _lines(table, for_latex, _latex_mean):
+    for line in _lines(table, for_latex, _latex_value):
         if body and stub > 1 and line[0]:
             body.append(r"\addlinespace")
         body.append(" & ".join(line) + r" \\")
-    title = f"{for_latex(table.title)}. " if table.title else ""
+    title = f"{for_latex(readable.title)}. " if readable.title else ""
     caption, spec = rf"\caption{{{title}{_latex_marks(table.note)}}}", "l" * stub + "r" * width
     if len(body) > LINES_ON_A_PAGE:
         lines = [r"% Needs \usepackage{booktabs,longtable}.", rf"\begin{{longtable}}{{{spec}}}"]
@@ -95,18 +112,17 @@ def as_latex(table: Table) -> str:
 
 def as_table_csv(table: Table) -> bytes:
     """Each statistic has its own line, since a spreadsheet reads (0.1) as minus 0.1."""
-    lines = []
-    for key, cells in table.rows:
-        lines.append([*key, "mean", *(cell.mean.replace("n/a", "") for cell in cells)])
+    named, lines = table.named, []
+    for key, cells in zip(named.rows, table.cells, strict=True):
+        lines.append([*key, table.statistic, *(cell.estimate.replace("n/a", "") for cell in cells)])
         if table.brackets != "none":
             lines.append([*key, table.brackets, *(cell.spread for cell in cells)])
         for kind in (kind for kind in MARKS if any(kind in cell.counts for cell in cells)):
-            name = kind if kind.startswith("n_") else "n_missing"
+            name = f"n_{plain_name(kind).removeprefix('n_')}"
             lines.append([*key, name, *(str(cell.counts.get(kind, 0)) for cell in cells)])
-    heads = [
-        f"{table.across}={c}" if table.across not in ("", "metric") else c for c in table.columns
-    ]
+    is_evident = named.across in ("", "metric", "measure")
+    heads = [column if is_evident else f"{named.across}={column}" for column in named.columns]
     frame = pd.DataFrame(lines, dtype=object).set_axis(
-        [*table.row_names, "statistic", *heads], axis=1
+        [*named.row_names, "statistic", *heads], axis=1
     )
     return as_csv(frame)

@@ -1,0 +1,74 @@
+"""From a measure's label to its function, and to what tables and figures say of it."""
+
+import inspect
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from simstudy.analysis.measures import MEASURES
+from simstudy.errors import InputError, unknown
+from simstudy.model.labels import format_call, parse_label
+from simstudy.model.outline import Outline, StoredMeasure
+from simstudy.model.values import written
+
+
+def measure_called(text: str, outline: Outline) -> StoredMeasure:
+    """Return the study's measure of that label, or else the built-in that it spells."""
+    for measure in outline.measures:
+        if text in (measure.label, measure.own and measure.name):
+            return measure
+    try:
+        given = parse_label(text)
+    except ValueError as error:
+        raise InputError(f"cannot read the measure '{text[:60]}': {error}") from None
+    if (name := "_".join(given.pop("name").lower().split())) not in MEASURES:
+        known = dict.fromkeys([*(measure.label for measure in outline.measures), *MEASURES])
+        raise InputError(unknown("measure", text, known))
+    parameters = dict(list(inspect.signature(MEASURES[name]).parameters.items())[1:])
+    if strange := given.keys() - parameters.keys():
+        raise InputError(unknown(f"parameter of {name}", min(strange), parameters))
+    params = {}
+    for key, parameter in parameters.items():
+        if key not in given and parameter.default is parameter.empty:
+            raise InputError(f"{name} needs a value for {key}")
+        value = given.get(key, parameter.default)
+        # A method's label with parameters is itself read as a call.
+        value = (
+            format_call(value.pop("name"), {k: written(v) for k, v in value.items()})
+            if isinstance(value, dict)
+            else value
+        )
+        try:
+            if (
+                value := TypeAdapter(parameter.annotation).validate_python(value)
+            ) != parameter.default:
+                params[key] = value
+        except ValidationError as error:
+            raise InputError(f"{key} of {name}: {error.errors()[0]['msg']}") from None
+    label = format_call(name, {key: written(value) for key, value in params.items()})
+    alike = (each for each in outline.measures if (each.name, each.params) == (name, params))
+    return next(alike, StoredMeasure(label=label, name=name, params=params))
+
+
+def is_general(measure: StoredMeasure) -> bool:
+    """Whether it applies to any number, and not to terms alone."""
+    return bool(measure.own) or "of" in inspect.signature(MEASURES[measure.name]).parameters
+
+
+def title_of(measure: StoredMeasure) -> str:
+    spelt = {key: written(value) for key, value in measure.params.items()}
+    if measure.own or measure.label != format_call(measure.name, spelt):
+        return measure.label
+    details = ", ".join(f"{key} = {text}" for key, text in spelt.items() if key != "of")
+    title: str = vars(MEASURES[measure.name])["title"]
+    return f"{title} ({details})" if details else title
+
+
+def setting(measure: StoredMeasure, name: str) -> Any:
+    default = inspect.signature(MEASURES[measure.name]).parameters[name].default
+    return measure.params.get(name, default)
+
+
+def ideal_of(measure: StoredMeasure) -> float | None:
+    ideal = None if measure.own else vars(MEASURES[measure.name])["ideal"]
+    return setting(measure, ideal) if isinstance(ideal, str) else ideal

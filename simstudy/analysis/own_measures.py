@@ -1,0 +1,56 @@
+"""A user's measures. Only a run may call them, so it stores what they give, for any reader."""
+
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from simstudy.analysis.frames import Analysis
+from simstudy.analysis.moments import Z_95
+from simstudy.analysis.uncertainty import Measured
+from simstudy.analysis.values import Values, other_numbers
+from simstudy.model.outline import OwnMeasure, StoredMeasure
+from simstudy.model.rows import FIELDS
+from simstudy.model.values import digest
+
+
+def frames_of(analysis: Analysis, values: Values) -> Iterator[tuple[int, str, pd.DataFrame]]:
+    """Yield each cell and metric, with the rows that a user's measure gets: those with a value."""
+    every = [*analysis.metrics, *other_numbers(analysis.current)]
+    fields = {"estimate": values.estimate} | {name: values.field(name) for name in FIELDS}
+    for cell in values.cells.tolist():
+        whole, (scenario, method) = (
+            analysis.values(np.array([cell]), every),
+            divmod(cell, len(analysis.methods)),
+        )
+        constants = analysis.levels.iloc[[scenario]].to_dict("records")[0]
+        shared = whole.estimate.reset_index(drop=True).assign(
+            **constants, method=analysis.methods[method], replication=whole.column("replication")
+        )
+        for metric in values.metrics:
+            own = {name: frame.loc[[cell], metric].to_numpy() for name, frame in fields.items()}
+            kept = {k: v for k, v in own.items() if k == "estimate" or not np.isnan(v).all()}
+            rows = shared.assign(**kept)[~np.isnan(own["estimate"])]
+            if len(rows):
+                yield cell, metric, rows.reset_index(drop=True)
+
+
+def key_of(analysis: Analysis, measure: StoredMeasure, rows: pd.DataFrame) -> str:
+    numbers = pd.util.hash_pandas_object(rows, index=False).to_numpy().tobytes()
+    return digest(
+        [measure.own, analysis.outline.seed, list(rows), hashlib.sha256(numbers).hexdigest()]
+    )
+
+
+def stored(analysis: Analysis, measure: StoredMeasure, values: Values) -> Measured:
+    """What is not stored for the rows as they are now is blank."""
+    count = values.estimate.groupby(level=0).count()
+    estimate, mcse = count * np.nan, count * np.nan
+    for cell, metric, rows in frames_of(analysis, values):
+        found = analysis.own_measures.get(key_of(analysis, measure, rows), OwnMeasure())
+        if found.estimate is not None:
+            estimate.loc[cell, metric] = found.estimate
+            mcse.loc[cell, metric] = np.nan if found.mcse is None else found.mcse
+    lower, upper = estimate - Z_95 * mcse, estimate + Z_95 * mcse
+    return Measured(estimate, mcse, lower, upper, count, count < 0, count < 0)

@@ -1,0 +1,112 @@
+"""An estimate with its Monte Carlo error and 95% interval. Cells go down, metrics across."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from simstudy.analysis.moments import Z_95, Moments, moments, moments_of_rates
+
+# An error is settled once the SD behind it is known to this share.
+SD_KNOWN_TO = 0.15
+# A quantile's is, once this many values lie on either side of it.
+BEYOND_A_QUANTILE = 10
+
+
+@dataclass(frozen=True)
+class Measured:
+    estimate: pd.DataFrame
+    mcse: pd.DataFrame
+    lower: pd.DataFrame
+    upper: pd.DataFrame
+    n_used: pd.DataFrame
+    is_settled: pd.DataFrame
+    is_rate: pd.DataFrame
+
+    def root(self) -> "Measured":
+        root = np.sqrt(self.estimate)
+        lower, upper = (np.sqrt(end.clip(lower=0)) for end in (self.lower, self.upper))
+        mcse = (self.mcse / (2 * root)).mask(root == 0, 0.0)
+        return replace(self, estimate=root, mcse=mcse, lower=lower, upper=upper)
+
+    def meets(self, target: float) -> pd.DataFrame:
+        """Say whether the error is within `target`, and can be trusted.
+
+        A sample that has yet to meet its rare values looks precise. A rate's interval allows for
+        that, so it may stand in for a settled error.
+        """
+        reach = np.maximum(self.upper - self.estimate, self.estimate - self.lower)
+        is_trusted = self.is_settled | (self.is_rate & (reach <= Z_95 * target))
+        return ((self.mcse <= target) & is_trusted) | (self.n_used == 0)
+
+
+def _from(estimate: pd.DataFrame, found: Moments) -> Measured:
+    """The interval is t's, with Hall's transformation for skewness in Willink's form."""
+    from scipy.special import stdtrit
+
+    count, sd, mcse = found["n_used"], found["sd"], found["mcse"]
+    t, lean = stdtrit(count - 1, 0.975), (found["skewness"] / (6 * np.sqrt(count))).fillna(0)
+
+    def end(quantile: pd.DataFrame) -> pd.DataFrame:
+        # This is (cbrt(1 + 6 lean shifted) - 1) / (2 lean), written to hold at a lean of 0 too.
+        root = np.cbrt(1 + 6 * lean * (shifted := quantile - lean))
+        return estimate - mcse * 3 * shifted / (root * root + root + 1)
+
+    is_constant = sd <= 1e-12 * found["mean"].abs()
+    is_settled = (found["sd_mcse"] <= SD_KNOWN_TO * sd) | is_constant
+    return Measured(estimate, mcse, end(t), end(-t), count, is_settled, count < 0)
+
+
+def linearised(estimate: pd.DataFrame, influence: pd.DataFrame) -> Measured:
+    """For an estimate whose error is, to first order, that of the mean of `influence`."""
+    return _from(estimate, moments(influence))
+
+
+def average(values: pd.DataFrame) -> Measured:
+    found = moments(values)
+    return _from(found["mean"], found)
+
+
+def average_or_rate(values: pd.DataFrame) -> Measured:
+    """Zeros and ones get Wilson's interval."""
+    found = moments_of_rates(values)
+    plain, is_rate, count = _from(found["mean"], found), found["is_rate"], found["n_used"]
+    rate, added = found["mean"].where(is_rate), Z_95 * Z_95 / count
+    centre = (rate + added / 2) / (1 + added)
+    half = Z_95 * np.sqrt((rate * (1 - rate) + added / 4) / count) / (1 + added)
+    return replace(
+        plain,
+        lower=plain.lower.mask(is_rate, (centre - half).mask(rate == 0, 0.0)),
+        upper=plain.upper.mask(is_rate, (centre + half).mask(rate == 1, 1.0)),
+        is_settled=plain.is_settled & ~(is_rate & (found["sd"] == 0)),
+        is_rate=is_rate,
+    )
+
+
+def share(holds: pd.DataFrame, among: pd.DataFrame) -> Measured:
+    """Return how often something `holds` where `among` is not blank, with the binomial error."""
+    found = average_or_rate(holds.astype(float).where(among.notna()))
+    binomial = np.sqrt(found.estimate * (1 - found.estimate) / found.n_used)
+    return replace(found, mcse=found.mcse.mask(binomial > 0, binomial))
+
+
+def order_statistic(values: pd.DataFrame, q: float) -> Measured:
+    """The interval is between the ranks that bound the quantile, and the error follows from it."""
+    groups = values.groupby(level=0)
+    count = groups.count()
+    reach = Z_95 * np.sqrt(q * (1 - q) / count.clip(lower=1).to_numpy())
+    places = np.stack([np.full(count.shape, q), q - reach, q + reach]).clip(0, 1)
+    places *= (count.to_numpy() - 1).clip(min=0)
+    found = np.empty(places.shape)
+    for at, rows in enumerate(np.split(values.to_numpy(), np.cumsum(groups.size())[:-1])):
+        ordered, place = np.sort(rows, axis=0), places[:, at]
+        low, high = (
+            np.take_along_axis(ordered, f(place).astype(int), 0) for f in (np.floor, np.ceil)
+        )
+        found[:, at] = low + (high - low) * (place % 1)
+    estimate, lower, upper = (pd.DataFrame(each, count.index, count.columns) for each in found)
+    # Where the ranks run out, the rest of the interval gives the slope.
+    width = (q + reach).clip(max=1) - (q - reach).clip(min=0)
+    mcse = ((upper - lower) / width * reach / Z_95).where(count > 1)
+    is_settled = count * min(q, 1 - q) >= BEYOND_A_QUANTILE
+    return Measured(estimate, mcse, lower, upper, count, is_settled, count < 0)

@@ -1,0 +1,183 @@
+"""From what a user asks for to tables: which numbers, and which dimension goes where."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from simstudy.analysis import measuring
+from simstudy.analysis.frames import Analysis
+from simstudy.analysis.measuring import ESTIMATE, MEASURE
+from simstudy.errors import InputError
+from simstudy.model.outline import StoredTableOptions
+from simstudy.report import layout
+from simstudy.report.tables.digits import writer_for
+from simstudy.report.tables.table import EMPTY, Cell, Headings, Table
+
+Names = str | Sequence[str] | None
+# A dimension goes across by default only if this share of the cells is then filled.
+LEAST_FILLED = 0.7
+MAX_METHODS_ACROSS = 6
+
+
+def tables(
+    analysis: Analysis,
+    options: StoredTableOptions,
+    metric: Names = None,
+    measure: Names = None,
+    where: Mapping[str, Any] | None = None,
+    *,
+    is_common: bool = False,
+) -> list[Table]:
+    numbers = measuring.checked_numbers(analysis, metric)
+    is_plain = not (measure or is_common or measuring.has_measures(analysis))
+    if is_plain and set(numbers) <= set(analysis.metrics):
+        whole = analysis.cells[analysis.cells["metric"].isin(numbers or analysis.metrics)]
+        whole = whole.assign(**{ESTIMATE: whole["mean"]})
+    else:
+        whole = measuring.measured(analysis, measure, numbers, is_common=is_common)
+    if (cells := layout.restricted(analysis, whole, where)).empty:
+        needs = f"; no method returns what {measure} needs" if measure and analysis.n_rows else ""
+        raise InputError(f"there are no results yet{needs}")
+    rows, columns = (
+        names and [layout.dimension(analysis, name) for name in names]
+        for names in (options.rows, options.columns)
+    )
+    chosen = [*(rows or ()), *(columns or ())]
+    if len(set(chosen)) < len(chosen):
+        raise InputError("a factor can go down or across, but only once")
+    if MEASURE in chosen and MEASURE not in cells:
+        return tables(analysis, options, metric, "mean", where)
+    cells = layout.with_parameters(analysis, cells, chosen)
+    arrange = _arrange_measures if MEASURE in cells else _arrange_means
+    split, rows, columns = arrange(analysis, cells, rows, columns)
+    # What `where` has fixed is named in the title, or a table would not say what it shows.
+    fixed = [
+        name
+        for name in [*analysis.columns.values(), "method"]
+        if name not in split + rows + columns
+        and cells[name].nunique() == 1 < analysis.cells[name].nunique()
+    ]
+    titles = layout.titles(analysis, cells)
+    return [
+        _table(part, (fixed + split, levels), rows, columns, options, titles, is_common)
+        for levels, part in layout.panels(cells, fixed + split)
+    ]
+
+
+Arrangement = tuple[list[str], list[str], list[str]]
+"""The dimensions that split tables, go down, and go across."""
+
+
+def _arrange_means(
+    analysis: Analysis, cells: pd.DataFrame, down: list[str] | None, across: list[str] | None
+) -> Arrangement:
+    rows, columns = list(down or ()), list(across or ())
+    free = [name for name in layout.varying(analysis, cells) if name not in rows + columns]
+    is_papers = len(set(analysis.outline.layout) & set(free)) > 1
+    methods = ["method"] if cells["method"].nunique() > 1 and "method" not in rows + columns else []
+    if down is None and free:
+        rows.append(free.pop(0))
+    if across is None:
+        order = [*free, *methods] if is_papers else [*methods, *free]
+        order += [] if "metric" in rows else ["metric"]
+        columns = [name for name in order if _fits_across(cells, name, rows, free, methods)][:1]
+    split = [name for name in analysis.columns.values() if name in free and name not in columns]
+    while split and (n_tables := _count(cells, split)) > 1:
+        is_scattered = _count(cells, split + rows) < n_tables * _count(cells, rows) / 2
+        if n_tables <= layout.MAX_PANELS and not is_scattered:
+            break
+        rows.insert(0, split.pop())
+    rows += [name for name in methods if name not in columns]
+    if "metric" not in rows + columns:
+        rows.insert(0, "metric")
+    if not rows and "method" not in columns:
+        rows.append("method")
+    return split, rows, columns
+
+
+def _count(cells: pd.DataFrame, names: list[str]) -> int:
+    return len(set(layout.keys(cells, names)))
+
+
+def _fits_across(
+    cells: pd.DataFrame, name: str, rows: list[str], free: list[str], methods: list[str]
+) -> bool:
+    """A union of blocks, or exclusions, may leave most of a table empty."""
+    if cells[name].nunique() > layout.MAX_ACROSS:
+        return False
+    split, down = ([each for each in names if each != name] for names in (free, rows + methods))
+    parts = [part for _, part in layout.panels(cells, split)]
+    room = sum(_count(part, down) * part[name].nunique() for part in parts)
+    return bool(sum(_count(part, [*down, name]) for part in parts) >= LEAST_FILLED * room)
+
+
+def _arrange_measures(
+    analysis: Analysis, cells: pd.DataFrame, down: list[str] | None, across: list[str] | None
+) -> Arrangement:
+    """Measures go down and methods across, with a table for each term."""
+    rows, columns = list(down or ()), list(across or ())
+    varying = layout.varying(analysis, cells)
+    factors = [name for name in analysis.columns.values() if name in varying]
+    if across is None:
+        has_room = cells["method"].nunique() <= MAX_METHODS_ACROSS
+        columns = [n for n in (["method"] if has_room else [MEASURE]) if n not in rows]
+    left = [name for name in (MEASURE, *factors, "method") if name not in rows + columns]
+    if "method" in left and cells["method"].nunique() == 1:
+        left.remove("method")
+    split = []
+    if "metric" not in rows + columns:
+        n_measures = cells.groupby("metric")[MEASURE].nunique()
+        if len(n_measures) == 1 or (n_measures.min() > 1 and len(n_measures) <= layout.MAX_PANELS):
+            split = (
+                ["metric"]
+                if len(analysis.metrics) > 1 or analysis.metrics != [*n_measures.index]
+                else []
+            )
+        else:
+            left.insert(0, "metric")
+    return split, (left + rows) or ["metric"], columns
+
+
+def _table(
+    part: pd.DataFrame,
+    place: tuple[list[str], tuple[Any, ...]],
+    rows: list[str],
+    columns: list[str],
+    options: StoredTableOptions,
+    titles: dict[str, str],
+    is_common: bool,
+) -> Table:
+    has_measures, cells = MEASURE in part, {}
+    brackets = "mcse" if has_measures and options.brackets != "none" else options.brackets
+    for _, alike in part.groupby([name for name in ("metric", MEASURE) if name in part]):
+        write = writer_for(alike, options.digits)
+        places = zip(layout.keys(alike, rows), layout.keys(alike, columns), strict=True)
+        for key, record in zip(places, alike.to_dict("records"), strict=True):
+            spread = "" if brackets == "none" else write(record[brackets])
+            counts = {kind: record[kind] for kind in layout.MARKS if record[kind]}
+            cells[key] = Cell(write(record[ESTIMATE]) or "n/a", spread, counts)
+    down, across = layout.in_order(part, rows), layout.in_order(part, columns)
+
+    def headings(names: Mapping[str, str]) -> Headings:
+        def texts(dimensions: list[str], key: tuple[Any, ...]) -> tuple[str, ...]:
+            return tuple(
+                layout.level_title(names, *pair) for pair in zip(dimensions, key, strict=True)
+            )
+
+        row_names, column_names = (
+            [names.get(name, layout.plain_name(name)) for name in each] for each in (rows, columns)
+        )
+        is_evident = names and set(columns) <= {"metric", "method", MEASURE}
+        return Headings(
+            layout.heading(names, *place),
+            row_names,
+            [texts(rows, key) for key in down],
+            "" if is_evident else ", ".join(column_names),
+            [", ".join(filter(None, texts(columns, key))) for key in across]
+            if columns
+            else ["mean"],
+        )
+
+    grid = [[cells.get((key, column), EMPTY) for column in across] for key in down]
+    return Table(headings({}), headings(titles), grid, brackets, has_measures, is_common)
