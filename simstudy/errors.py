@@ -25,7 +25,9 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> str:
     """Say that `word` is not known, with the nearest right spelling or else the choices."""
     names = list(known)
     problem = f"unknown {kind} '{word[:60]}'"
-    if nearest := get_close_matches(word[:60].lower(), names, n=1):
+    # Among a few names a far-fetched guess misleads, and they can all be listed.
+    cutoff = 0.7 if len(names) <= 8 else 0.6
+    if nearest := get_close_matches(word[:60].lower(), names, n=1, cutoff=cutoff):
         return f"{problem}; did you mean '{nearest[0]}'?"
     if not names:
         return problem

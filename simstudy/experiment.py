@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -78,7 +78,7 @@ class Estimate:
 class Experiment:
     """A data generator, with the defaults and hooks that a plain function cannot carry.
 
-    `check`, `cost`, `memory` and `draw` are given those factors that they name as parameters.
+    `check`, `cost`, `memory`, `theory` and `draw` are given the factors that they name.
 
     Parameters
     ----------
@@ -98,6 +98,13 @@ class Experiment:
         It returns the bytes that one replication needs.
     accept : callable, optional
         `accept(estimate, data)` checks what a method returned, and returns what metrics get.
+    caveat : callable, optional
+        `caveat(estimate, truth)` returns None, or words that follow "fits that", such as "found
+        too few components". Such fits stay in the means, and are counted and marked.
+    theory : dict, optional
+        For a metric's name, a function `f(method, **factors)` that gives the values its mean should
+        have, by name. Text in place of a number is the reason why there is none. Figures draw them
+        and the report lists them. `method` has a `name` and `params`.
     draw : callable, optional
         `draw(figure, sample, estimates)` draws one replication on a Matplotlib figure. `estimates`
         maps each method's label to its estimate.
@@ -117,9 +124,28 @@ class Experiment:
     cost: Function | None = None
     memory: Function | None = None
     accept: Function | None = None
+    caveat: Function | None = None
+    theory: Mapping[str, Function] = field(default_factory=dict)
     draw: Function | None = None
     layout: Sequence[str] = ()
     titles: Mapping[str, str] = field(default_factory=dict)
+
+    def with_generator(self, generate: Function) -> "Experiment":
+        """Keep the methods, metrics and drawings, and make the data in another way.
+
+        Parameters
+        ----------
+        generate : callable
+            `generate(rng, **factors)`, which returns what this experiment's does.
+
+        Returns
+        -------
+        Experiment
+            One without what held only for the old factors: `follows`, `check`, `cost`, `memory`
+            and `theory`.
+        """
+        dropped: dict[str, Any] = dict.fromkeys(["check", "cost", "memory"])
+        return replace(self, generate=generate, follows={}, theory={}, **dropped)
 
 
 @lru_cache
@@ -156,7 +182,7 @@ class BoundFunction:
         late: Mapping[str, Callable[[], Any]],
     ) -> None:
         self.name, self.label, self.function = name, label, function
-        self._params, self._late = params, dict(late)
+        self.params, self._late = params, dict(late)
         if revision_of(function) is None:
             # A function that alters its list must not alter the next replication's.
             mutable = (
@@ -168,7 +194,7 @@ class BoundFunction:
 
     def __call__(self, *arguments: Any) -> Any:
         late = {name: get() for name, get in self._late.items()}
-        return self.function(*arguments, **(self._params | late))
+        return self.function(*arguments, **(self.params | late))
 
     def __deepcopy__(self, memo: Any) -> "BoundFunction":
         return self
@@ -182,7 +208,7 @@ class BoundFunction:
         if hook is None or revision_of(self.function) is None:
             return None
         parameters = _parameters(self.function).values()
-        params = {p.name: p.default for p in parameters if p.default is not p.empty} | self._params
+        params = {p.name: p.default for p in parameters if p.default is not p.empty} | self.params
         return lambda *arguments, **factors: call_with(hook, *arguments, **(factors | params))
 
     def check(self, /, **factors: Any) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from simstudy.analysis import staleness
 from simstudy.model.outline import Outline
-from simstudy.model.rows import DIAGNOSTIC, FAILURES, VALUE, field_key, is_field, of_terms
+from simstudy.model.rows import CAVEAT, DIAGNOSTIC, FAILURES, VALUE, field_key, is_field, of_terms
 from simstudy.numeric import Array
 from simstudy.store.inventory import Inventory
 from simstudy.store.parts import Part, Parts
@@ -32,6 +32,7 @@ class Note(NamedTuple):
     error: str
     """The fit's, or those of the metrics that the study still asks for."""
     warnings: str
+    caveat: str
     metrics: tuple[str, ...]
     """The labels of the values that it has, or would have had."""
     blanks: tuple[str, ...]
@@ -120,7 +121,10 @@ class CurrentRows:
             blanks = tuple(label for key, label in asked.items() if errors[key])
             failed = status in FAILURES
             self._note_numbers[texts] = len(self._notes)
-            note = Note(status, error, warnings, names, blanks, failed, failed or bool(error))
+            caveat = warnings.partition(CAVEAT)[2].partition("; ")[0]
+            note = Note(
+                status, error, warnings, caveat, names, blanks, failed, failed or bool(error)
+            )
             self._notes.append(note)
         return self._note_numbers[texts]
 

@@ -14,7 +14,7 @@ from simstudy.analysis.current import CELL, CurrentRows
 from simstudy.analysis.moments import MOMENTS, moments_of_rates
 from simstudy.analysis.values import Values, baseline_of
 from simstudy.errors import InputError
-from simstudy.model.outline import Outline, OwnMeasure
+from simstudy.model.outline import Derived, Outline
 from simstudy.model.rows import DIAGNOSTIC, NOT_CONVERGED, TRIAL
 from simstudy.model.values import Level
 from simstudy.numeric import Array
@@ -37,7 +37,8 @@ _OUR_COLUMNS = {
 SCENARIO, METHOD, MISSING, IS_RATE = "(scenario)", "(method)", "(missing)", "(is rate)"
 ABSENT = "(absent)"
 """It counts the replications that did not fail, and yet have no such value."""
-MARKED = ["n_not_converged", "n_failed", ABSENT, MISSING]
+CAVEATS = "(caveats)"
+MARKED = ["n_not_converged", CAVEATS, "n_failed", ABSENT, MISSING]
 _BLANK: dict[str, Any] = dict.fromkeys(MOMENTS, np.nan) | {"n_used": 0}
 
 
@@ -58,8 +59,8 @@ def _column(levels: list[Level]) -> pd.Series:
 class Analysis:
     """A cell is a scenario and a method, and its position counts the methods first."""
 
-    def __init__(self, current: CurrentRows, own_measures: Mapping[str, OwnMeasure]) -> None:
-        self.current, self.outline, self.own_measures = current, current.outline, own_measures
+    def __init__(self, current: CurrentRows, derived: Derived) -> None:
+        self.current, self.outline, self.derived = current, current.outline, derived
         outline = current.outline
         self.metrics = list(dict.fromkeys(name for names in current.metrics for name in names))
         self.methods = [method.label for method in outline.methods]
@@ -102,6 +103,11 @@ class Analysis:
     def n_failed(self) -> int:
         """The rows whose fit, or one of whose values, failed."""
         return int(self.tally.loc[self.tally["faulty"], "count"].sum())
+
+    @property
+    def caveats(self) -> str:
+        """What the fits with a caveat did."""
+        return ", or ".join([text for text in self.tally["caveat"].unique() if text][:3])
 
     def values(self, cells: Array, metrics: Sequence[str], *, is_common: bool = False) -> Values:
         return Values(self.current, self.counts, cells, metrics, is_common=is_common)
@@ -202,12 +208,14 @@ class Analysis:
             absent[:, ~is_returned & ~is_failed] += counts
             if status == NOT_CONVERGED:
                 unconverged[:, is_returned & ~names.isin(blanks)] += counts
-        missing = np.broadcast_to((self.asked - self.counts)[:, None], shape)
-        return dict(zip(MARKED, (unconverged, failed, absent, missing), strict=True))
+        noted = self.tally[self.tally["caveat"] != ""]
+        whole = np.bincount(noted["cell"], noted["count"], shape[0]), self.asked - self.counts
+        caveats, missing = (np.broadcast_to(each.astype(int)[:, None], shape) for each in whole)
+        return dict(zip(MARKED, (unconverged, caveats, failed, absent, missing), strict=True))
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """The summary, with the working columns SCENARIO, METHOD, IS_RATE, ABSENT and MISSING."""
+        """The summary, with the working columns SCENARIO, METHOD, IS_RATE and all of MARKED."""
 
         def compute(values: Values) -> dict[str, pd.DataFrame]:
             found = moments_of_rates(values.estimate)
@@ -219,7 +227,7 @@ class Analysis:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        return without_positions(self.cells).drop(columns=[ABSENT, MISSING, IS_RATE])
+        return without_positions(self.cells).drop(columns=[CAVEATS, ABSENT, MISSING, IS_RATE])
 
     def quantiles(self, metric: str, shares: dict[str, float]) -> pd.DataFrame:
         """Return a row for each cell that has rows, with a column for each of `shares`."""

@@ -48,7 +48,7 @@ def stored(analysis: Analysis, measure: StoredMeasure, values: Values) -> Measur
     count = values.estimate.groupby(level=0).count()
     estimate, mcse = count * np.nan, count * np.nan
     for cell, metric, rows in frames_of(analysis, values):
-        found = analysis.own_measures.get(key_of(analysis, measure, rows), OwnMeasure())
+        found = analysis.derived.measures.get(key_of(analysis, measure, rows), OwnMeasure())
         if found.estimate is not None:
             estimate.loc[cell, metric] = found.estimate
             mcse.loc[cell, metric] = np.nan if found.mcse is None else found.mcse

@@ -3,12 +3,13 @@
 import re
 
 import numpy as np
+import pandas as pd
 
 from simstudy.analysis import stopping
 from simstudy.analysis.frames import ABSENT, Analysis
 from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured
-from simstudy.model.outline import StoredPrecision
-from simstudy.model.rows import NOT_CONVERGED, TRIAL
+from simstudy.model.outline import Outline, StoredPrecision
+from simstudy.model.rows import CAVEAT, NOT_CONVERGED, TRIAL
 
 SHOWN = 5
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -20,16 +21,16 @@ def _first(lines: list[str], kind: str) -> list[str]:
     return [*lines[:SHOWN], f"... and {len(lines) - SHOWN:,} more {kind}."]
 
 
-def _by_text(analysis: Analysis, column: str, verb: str) -> list[str]:
+def _by_text(tally: pd.DataFrame, outline: Outline, column: str, form: str) -> list[str]:
     """Messages that differ only in their numbers count as one, and the first is shown."""
-    tally = analysis.tally[analysis.tally[column] != ""]
+    tally = tally[tally[column] != ""]
     shapes = tally[column].map(_shape)
     examples = tally.groupby(shapes)[[column, "scenario", "method", "first"]].first()
     counts = tally.groupby(shapes)["count"].sum().sort_values(ascending=False, kind="stable")
     lines = []
     for shape, count in counts.head(SHOWN).items():
         text, *place = examples.loc[shape]
-        lines.append(f"{count:,} {verb}: {text} (such as row {analysis.outline.row_id(*place)})")
+        lines.append(f"{form.format(count, text)} (such as row {outline.row_id(*place)})")
     more = len(counts) - SHOWN
     return [*lines, f"... and {more:,} more messages."] if more > 0 else lines
 
@@ -55,7 +56,7 @@ def _unmeasured(analysis: Analysis) -> list[str]:
     frame, lines = measured(analysis), []
     for measure in measures:
         estimates = frame.loc[(frame[MEASURE] == measure.label) & (frame["n_used"] > 0), ESTIMATE]
-        found = analysis.own_measures.values()
+        found = analysis.derived.measures.values()
         problems = (each.problem for each in found if each.problem.startswith(f"{measure.label}: "))
         if estimates.empty:
             lines.append(f"There is no {measure.label}, since no method returns what it needs.")
@@ -92,7 +93,7 @@ def partial(analysis: Analysis) -> str | None:
 
 def failures(analysis: Analysis) -> list[str]:
     outline = analysis.outline
-    return _by_text(analysis, "error", "failed") + _first(
+    return _by_text(analysis.tally, outline, "error", "{:,} failed: {}") + _first(
         [
             f"Gave up on {analysis.methods[method]} at {outline.name_of(scenario)}: "
             f"its first {TRIAL} replications all failed."
@@ -111,7 +112,14 @@ def remarks(analysis: Analysis) -> list[str]:
             f"{unconverged:,} of {analysis.n_rows:,} fits did not converge. "
             "Their last iterates count in the means."
         )
-    lines += _by_text(analysis, "warnings", "warned")
+    lines += _by_text(analysis.tally, outline, "caveat", "{:,} fits {}")
+    texts = (
+        tally["warnings"]
+        .astype(str)
+        .str.replace(f"{CAVEAT}[^;]*(; )?", "", regex=True)
+        .str.strip("; ")
+    )
+    lines += _by_text(tally.assign(warnings=texts), outline, "warnings", "{:,} warned: {}")
     if unrepeatable := _unrepeatable(analysis):
         lines.append(
             f"These come out differently each time, so a rerun cannot repeat them: "

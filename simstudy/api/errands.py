@@ -75,3 +75,16 @@ def measure(
         return estimate, None
     again = [of(rng.integers(len(rows), size=len(rows)), turn + 1) for turn in range(RESAMPLES)]
     return estimate, statistics.stdev(again) if all(map(math.isfinite, again)) else None
+
+
+def theory(
+    isolation: Isolation, scenario: Scenario, methods: tuple[int, ...], metric: str
+) -> list[dict[str, float | str]]:
+    """Return what the experiment's theory says of a metric, for each of `methods`."""
+    program, found = isolation.program, []
+    factors = program.realise(scenario.factors)
+    for method in methods:
+        bound = program.bind(program.methods[method], factors)
+        values = call_with(program.experiment.theory[metric], bound, **factors) or {}
+        found.append({str(k): v if isinstance(v, str) else float(v) for k, v in values.items()})
+    return found

@@ -1,31 +1,33 @@
-"""From a filled folder to its report. The user's measures and drawings need the study's code."""
+"""From a filled folder to its report. Own measures, theory and drawings need the study's code."""
 
 from collections.abc import Iterator
+from itertools import product
 from time import monotonic
 
 import pandas as pd
 
-from simstudy.analysis import own_measures, remarks
+from simstudy.analysis import own_measures, remarks, theory
 from simstudy.analysis.blocks import blocks
 from simstudy.analysis.frames import Analysis
 from simstudy.api import errands
 from simstudy.engine.runner.supervisor import Supervisor
 from simstudy.errors import RunError
-from simstudy.model.outline import OwnMeasure
+from simstudy.model.outline import Derived, OwnMeasure
 from simstudy.model.values import digest
 from simstudy.report.outputs import Reporter
 from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
 
-# This is for one cell, with all its resamples.
-MEASURE_SECONDS = 600.0
+# This is for a scenario's theory, and for a measure of one cell with all its resamples.
+LONGEST_SECONDS = 600.0
 
 
 def finish(study: Study, analysis: Analysis, folder: Folder, *, figures: bool, say: Say) -> None:
-    if any(measure.own for measure in study.outline.measures):
-        analysis.own_measures = _own_measures(study, analysis)
-        folder.save_own_measures(analysis.own_measures)
+    analysis.derived = Derived(
+        measures=_own_measures(study, analysis), theory=_theory(study, analysis, say)
+    )
+    folder.save_derived(analysis.derived)
     if figures:
         from simstudy.api.drawings import draw_missing
 
@@ -41,7 +43,7 @@ def _own_measures(study: Study, analysis: Analysis) -> dict[str, OwnMeasure]:
         for component, measure in (pair for pair in pairs if pair[1].own):
             for seed, rows in _rows_to_measure(analysis):
                 key, started = own_measures.key_of(analysis, measure, rows), monotonic()
-                before = analysis.own_measures.get(key, OwnMeasure())
+                before = analysis.derived.measures.get(key, OwnMeasure())
                 try:
                     estimate, mcse = supervisor.call(
                         errands.measure,
@@ -49,11 +51,11 @@ def _own_measures(study: Study, analysis: Analysis) -> dict[str, OwnMeasure]:
                         rows,
                         seed,
                         before.estimate,
-                        limit=MEASURE_SECONDS,
+                        limit=LONGEST_SECONDS,
                     )
                 except RunError as error:
                     found[key] = OwnMeasure(problem=f"{measure.label}: {error}")
-                    if monotonic() - started > MEASURE_SECONDS:
+                    if monotonic() - started > LONGEST_SECONDS:
                         break  # It would take as long on the other cells.
                 else:
                     is_same = estimate == before.estimate
@@ -70,3 +72,26 @@ def _rows_to_measure(analysis: Analysis) -> Iterator[tuple[int, pd.DataFrame]]:
             for cell, metric, rows in own_measures.frames_of(analysis, values):
                 name = outline.cell(*divmod(cell, len(outline.methods)))
                 yield int(digest([outline.seed, name, metric]), 16), rows
+
+
+def _theory(study: Study, analysis: Analysis, say: Say) -> dict[str, dict[str, float | str]]:
+    with study.program.code.active():
+        metrics = [name for name in analysis.metrics if name in study.program.experiment.theory]
+    outline, stored = study.outline, analysis.derived.theory
+    found: dict[str, dict[str, float | str]] = {}
+    with Supervisor(study.program) as supervisor:
+        for (index, scenario), metric in product(enumerate(study.scenarios), metrics):
+            methods = outline.methods_of(index)
+            keys = [theory.key_of(outline, index, method, metric) for method in methods]
+            if all(key in stored for key in keys):
+                found |= {key: stored[key] for key in keys}
+                continue
+            try:
+                values = supervisor.call(
+                    errands.theory, scenario, methods, metric, limit=LONGEST_SECONDS
+                )
+            except RunError as error:
+                say(f"The theory failed at {outline.name_of(index)}, and ends there: {error}")
+                break
+            found |= zip(keys, values, strict=True)
+    return found

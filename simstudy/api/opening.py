@@ -61,7 +61,7 @@ class Survey:
 
     def analysis(self, outline: Outline) -> Analysis:
         current = CurrentRows(self.folder.parts, self.inventory, outline, self.runs)
-        return Analysis(current, self.folder.own_measures())
+        return Analysis(current, self.folder.derived())
 
 
 def read_later(folder: Folder, say: Say) -> Callable[[], Analysis]:

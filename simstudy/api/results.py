@@ -15,6 +15,7 @@ from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.analysis.measuring import measures_table
 from simstudy.analysis.replications import replications
 from simstudy.analysis.share import Share
+from simstudy.analysis.theory import theory_table
 from simstudy.api.opening import read_later
 from simstudy.errors import InputError
 from simstudy.report import layout, page
@@ -132,6 +133,15 @@ class Results:
         `df`, `p_value`, `truth` and `status`. What a method did not give is blank.
         """
         return estimates(self._analysis)
+
+    @property
+    def theory(self) -> pd.DataFrame:
+        """A DataFrame of what the experiment's theory says, as for ICA's `scaled_mdi`.
+
+        It has the factors, `method`, `metric`, our `mean` and `mcse`, the `theory`'s name, and its
+        `value` or else the `reason` why there is none.
+        """
+        return theory_table(self._analysis)
 
     @cached_property
     def complete(self) -> bool:

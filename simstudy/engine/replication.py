@@ -24,7 +24,7 @@ from simstudy.engine.terms import term_values
 from simstudy.errors import describe
 from simstudy.experiment import Estimate, Function, Sample
 from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING, SETTING_UP
-from simstudy.model.rows import FAILED, NOT_CONVERGED, Kept, Row
+from simstudy.model.rows import CAVEAT, FAILED, NOT_CONVERGED, Kept, Row
 from simstudy.model.values import Component, Scenario, Value, has_user_code
 from simstudy.usercode.copying import faithful_copy
 from simstudy.usercode.program import Program
@@ -131,6 +131,8 @@ class Replicator:
             )
         accept = self.experiment.accept
         self._accept = accept and use(accept, "accept", program.generator)
+        caveat = self.experiment.caveat
+        self._caveat = caveat and use(caveat, "caveat", program.generator)
         self.kept: Mapping[tuple[int, int], Kept] = {}
         """A method and replication with one of these is scored, and not fitted."""
         self.keep_estimates = program.keep_estimates
@@ -224,6 +226,10 @@ class Replicator:
             else:
                 _take_own_metrics(row, estimate, method.label, trace)
                 estimates.keep_as_values(row, estimate, tuple(isolation.held), policy)
+            if self._caveat and (
+                text := isolation.call(self._caveat, replication, estimate, trace.truth)
+            ):
+                isolation.held = {CAVEAT + str(text).replace(";", ",")[:200]: None} | isolation.held
         except Unseeded:
             del trace.errors[n_errors:]
             return self._row(index, replication, trace)

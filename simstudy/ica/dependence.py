@@ -7,7 +7,7 @@ from scipy import special
 
 from simstudy.errors import FactorError
 from simstudy.experiment import BoundFunction
-from simstudy.ica.kernels.products import product
+from simstudy.ica.kernels.products import mean_and_covariance, plain, product
 from simstudy.numeric import Array, Rng, Size, drawn
 
 Dependence = Literal["linear", "blend", "copula"]
@@ -45,9 +45,15 @@ def dependent_sources(
     if not correlation:
         return sources
     if dependence == "linear":
-        return product(sources, equicorrelation_factor(correlation, size[1]).T)
-    first = sources[:, :1]
-    return np.hstack([first, correlation * first + (1 - correlation) * sources[:, 1:]])
+        weights = equicorrelation_factor(correlation, size[1])
+    else:
+        weights = np.eye(size[1]) * (1 - correlation)
+        weights[:, 0] = [1, *[correlation] * (size[1] - 1)]
+    # Columns of one distribution need no scaling, and under heavy tails their SDs would add noise.
+    if not source.hook("law"):
+        sd = np.sqrt(mean_and_covariance(plain(sources))[1].diagonal())
+        weights *= sd[:, None] / np.where(sd > 0, sd, np.inf)
+    return product(sources, weights.T)
 
 
 def _copula(rng: Rng, source: BoundFunction, size: Size, correlation: float) -> Array:

@@ -20,12 +20,12 @@ MAX_POINTS = 2000
 
 
 def draw(
-    figure: "Figure", sample: Sample, estimates: Mapping[str, Separation], source: BoundFunction
+    figure: "Figure", sample: Sample, estimates: Mapping[str, Separation], source: object = None
 ) -> None:
     stages = {"Sources": sample.truth.sources, "Mixed": sample.data}
     for label, separation in list(estimates.items())[:MAX_METHODS]:
         stages[f"Recovered by {label}"] = separation.transform(sample.data)
-    if source.name == "images":
+    if isinstance(source, BoundFunction) and source.name == "images":
         _pictures(figure, stages)
     elif sample.truth.sources.shape[1] == 2:
         _scatter_plots(figure, stages)

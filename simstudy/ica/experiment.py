@@ -13,11 +13,13 @@ from simstudy.ica.methods.algebraic import fobi, jade, pca
 from simstudy.ica.methods.fastica import fastica, sklearn_fastica
 from simstudy.ica.methods.infomax import infomax
 from simstudy.ica.methods.learning import bigradient, nonlinear_pca
+from simstudy.ica.methods.picard import picard
 from simstudy.ica.metrics import METRICS
 from simstudy.ica.mixing import MIXINGS
-from simstudy.ica.model import Truth, as_separation
+from simstudy.ica.model import Truth, as_separation, lost_components
 from simstudy.ica.sources import SOURCES
-from simstudy.numeric import Finite, NonNegative, Rng, drawn
+from simstudy.ica.theory import of_scaled_mdi
+from simstudy.numeric import Finite, NonNegative, Rng, Share, drawn
 
 AtLeastTwo = Annotated[int, Field(ge=2)]
 
@@ -33,15 +35,23 @@ def generate(
     mixing: Any = "uniform",
     n_channels: AtLeastTwo | None = None,
     noise: NonNegative = 0.0,
+    outliers: Share = 0.0,
+    outlier_size: NonNegative = 5.0,
 ) -> Sample:
-    """Sources, mixed into channels, with normal noise as a share of each channel's SD."""
+    """Sources, mixed into channels, with noise and outliers in units of each channel's SD."""
     sources = dependent_sources(rng, source, (n_samples, n_components), correlation, dependence)
     shape = (n_channels or n_components, n_components)
     matrix = drawn(mixing, rng, shape, shape=shape)
     data = product(sources, matrix.T)
+    if not (noise or outliers):
+        return Sample(data, Truth(sources, matrix, data, noiseless=True))
+    sd = data.std(axis=0)
     if noise:
-        data += noise * data.std(axis=0) * rng.standard_normal(data.shape)
-    return Sample(data, Truth(sources, matrix, data, noiseless=not noise))
+        data += noise * sd * rng.standard_normal(data.shape)
+    samples = rng.choice(n_samples, round(outliers * n_samples), replace=False)
+    channels, signs = rng.integers(shape[0], size=len(samples)), rng.choice([-1, 1], len(samples))
+    data[samples, channels] += outlier_size * signs * sd[channels]
+    return Sample(data, Truth(sources, matrix, data))
 
 
 def _check(n_components: int, n_channels: int, correlation: float, dependence: Dependence) -> None:
@@ -59,7 +69,9 @@ def _memory(n_samples: int, n_channels: int) -> int:
     return 8 * n_channels * (5 * n_samples + 8 * n_channels)
 
 
-METHODS = named(fastica, pca, fobi, jade, infomax, nonlinear_pca, bigradient, sklearn_fastica)
+METHODS = named(
+    fastica, pca, fobi, jade, infomax, nonlinear_pca, bigradient, sklearn_fastica, picard
+)
 
 ICA = Experiment(
     generate,
@@ -71,6 +83,8 @@ ICA = Experiment(
     cost=_cost,
     memory=_memory,
     accept=as_separation,
+    caveat=lost_components,
+    theory={"scaled_mdi": of_scaled_mdi},
     draw=draw,
     layout=["n_samples", "n_components"],
     titles={
@@ -82,11 +96,14 @@ ICA = Experiment(
         "dependence": "Dependence",
         "mixing": "Mixing",
         "noise": "Noise, as a share of the SD",
+        "outliers": "Share of outliers",
+        "outlier_size": "Size of outliers, in SDs",
         "method": "Method",
         "c_cross": "C_cross",
         "c_max": "C_max",
         "amari": "Amari index",
         "mdi": "minimum distance index",
+        "scaled_mdi": "n (k \u2212 1) MDI\u00b2",
         "mse": "squared error",
         "ise": "ISE of the recovered data",
         "ise(of=mixed)": "ISE of the mixed data",

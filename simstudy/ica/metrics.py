@@ -61,14 +61,28 @@ def _best_match(scores: Array) -> tuple[Array, Array]:
     return rows, columns
 
 
-def _shares(separation: Separation, truth: Truth) -> Array:
-    """The squared gains from unit-variance sources, with each component's summing to 1."""
-    squares = (separation.unmixing @ truth.mixing * truth.source_sd) ** 2
+def _refuse_surplus(separation: Separation, truth: Truth) -> None:
+    """Picking the best of many by the truth would reward a method for guessing."""
+    if separation.n_found > (k := truth.sources.shape[1]):
+        raise ValueError(
+            f"it has {separation.n_found} components for {k} sources; keep at most {k}"
+        )
+
+
+def _gains(separation: Separation, truth: Truth, standardise: bool) -> Array:
+    _refuse_surplus(separation, truth)
+    gains = abs(separation.unmixing @ truth.mixing)
+    return np.asarray(gains * truth.source_sd if standardise else gains)
+
+
+def _shares(gains: Array) -> Array:
+    """The squared gains, with each component's summing to 1."""
+    squares = gains**2
     return np.asarray(squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300))
 
 
 @builtin(revision=2)
-def mdi(separation: Separation, truth: Truth) -> float:
+def mdi(separation: Separation, truth: Truth, standardise: bool = True) -> float:
     """The minimum distance index, from 0 (perfect) to 1. A missing component matches nothing.
 
     Parameters
@@ -77,13 +91,15 @@ def mdi(separation: Separation, truth: Truth) -> float:
         What a method found.
     truth : Truth
         The replication's sources and mixing.
+    standardise : bool
+        Whether to take the sources at unit variance. If not, it is the index of R's package JADE.
 
     Returns
     -------
     float
         The index.
     """
-    shares = _shares(separation, truth)
+    shares = _shares(_gains(separation, truth, standardise))
     k = shares.shape[1]
     return float(np.sqrt(np.clip((k - shares[_best_match(shares)].sum()) / (k - 1), 0, 1)))
 
@@ -109,7 +125,7 @@ def scaled_mdi(separation: Separation, truth: Truth) -> float:
 
 
 @builtin(revision=2)
-def amari(separation: Separation, truth: Truth) -> float:
+def amari(separation: Separation, truth: Truth, standardise: bool = True) -> float:
     """Amari's index over 2k(k - 1), from 0 (perfect) to 1. A missing component is an even blend.
 
     Parameters
@@ -118,17 +134,18 @@ def amari(separation: Separation, truth: Truth) -> float:
         What a method found.
     truth : Truth
         The replication's sources and mixing.
+    standardise : bool
+        Whether to take the sources at unit variance. If not, it is the index of R's package JADE.
 
     Returns
     -------
     float
         The index.
     """
-    shares = _shares(separation, truth)
-    k = shares.shape[1]
-    gains = np.full((k, k), 1 / np.sqrt(k))
-    kept = np.sqrt(shares[_best_match(shares)[0]])
-    gains[: len(kept)] = kept
+    found = _gains(separation, truth, standardise)
+    found, k = np.sqrt(_shares(found)) if standardise else found, found.shape[1]
+    gains = np.full((k, k), np.sqrt(np.mean(found**2)))
+    gains[: len(found)] = found
     spill = sum((gains.sum(axis) / gains.max(axis) - 1).sum() for axis in (0, 1))
     return float(spill / (2 * k * (k - 1)))
 
@@ -149,6 +166,7 @@ def mse(separation: Separation, truth: Truth) -> float:
     float
         A value from 0 to 1, where 0 is perfect.
     """
+    _refuse_surplus(separation, truth)
     explained = truth.correlations(separation) ** 2
     return float(1 - explained[_best_match(explained)].sum() / len(explained))
 

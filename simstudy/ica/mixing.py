@@ -35,9 +35,21 @@ def identity(rng: Rng, size: Size) -> Array:
     return np.eye(*size)
 
 
-@builtin(revision=1)
-def conditioned(rng: Rng, size: Size, condition: Annotated[Finite, Field(ge=1)]) -> Array:
-    """Random axes, with singular values falling geometrically from 1 to 1 / condition."""
+def _check_range(condition: float, up_to: float | None) -> None:
+    if up_to is not None and up_to < condition:
+        raise ValueError("up_to must not be below condition")
+
+
+@builtin(revision=1, check=_check_range)
+def conditioned(
+    rng: Rng, size: Size, condition: Annotated[Finite, Field(ge=1)], up_to: Finite | None = None
+) -> Array:
+    """Random axes, with singular values falling geometrically from 1 to 1 / condition.
+
+    With `up_to`, the condition number is uniform between the two.
+    """
+    if up_to is not None:
+        condition = rng.uniform(condition, up_to)
     k = size[1]
     return np.asarray(
         orthogonal(rng, size) * np.geomspace(1, 1 / condition, k) @ orthogonal(rng, (k, k))

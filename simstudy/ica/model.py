@@ -12,6 +12,8 @@ from simstudy.ica.kernels.products import mean_and_covariance, plain, product
 from simstudy.numeric import Array, Rng
 
 Seed = InstanceOf[Rng] | int | None
+# Two components are one if they correlate above this. A few samples show which pairs may.
+REPEATED, SUSPECT, SCREENED_SAMPLES = 0.9999, 0.999, 32
 
 
 def checked(method: F) -> F:
@@ -142,4 +144,25 @@ def as_separation(estimate: Any, data: Array) -> Separation:
         )
     if not np.isfinite(unmixing).all():
         raise ValueError("it returned NaN or infinite values")
+    if repeats := _repeats(unmixing, data):
+        unmixing = np.delete(unmixing, repeats, axis=0)
     return separation if unmixing is separation.unmixing else replace(separation, unmixing=unmixing)
+
+
+def _repeats(unmixing: Array, data: Array) -> list[int]:
+    """Return the rows whose component is that of an earlier row."""
+    some = unmixing @ (data[1:SCREENED_SAMPLES] - data[0]).T
+    products = some @ some.T
+    squares = products.diagonal()
+    is_suspect = products * products >= SUSPECT**2 * np.outer(squares, squares)
+    if np.count_nonzero(is_suspect) == len(unmixing):
+        return []
+    rows = np.flatnonzero(is_suspect.sum(axis=0) > 1)
+    with np.errstate(all="ignore"):
+        correlations = abs(np.corrcoef(unmixing[rows] @ (data - data.mean(axis=0)).T))
+    return list(rows[np.tril(correlations > REPEATED, -1).any(axis=1)])
+
+
+def lost_components(separation: Separation, truth: Any) -> str | None:
+    is_short = isinstance(truth, Truth) and separation.n_found < np.shape(truth.sources)[1]
+    return "found fewer components than there are sources" if is_short else None

@@ -75,6 +75,13 @@ class OwnMeasure(Record):
     problem: str = ""
 
 
+class Derived(Record):
+    """What only the study's code can work out. A key is a digest of what its value is from."""
+
+    measures: dict[str, OwnMeasure] = {}
+    theory: dict[str, dict[str, float | str]] = {}
+
+
 class Spelling(Record):
     """What a label stands for, so that another spelling of the same thing can be recognised."""
 
@@ -145,6 +152,8 @@ class Outline(Record):
     timeout: float | None = None
     """In seconds. Format 1 has none."""
     measures: list[StoredMeasure] = []
+    blocks: list[list[int]] = []
+    """The scenarios of each block of the grid, if it has several."""
     history: History = History()
     fingerprints: int = 1
     """The format in whose way its code is fingerprinted."""

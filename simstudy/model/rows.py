@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 OK, NOT_CONVERGED, FAILED, TIMED_OUT = "ok", "not_converged", "failed", "timed_out"
 FAILURES = (FAILED, TIMED_OUT)
 TRIAL = 20
+# An experiment's caveat on a fit is among its warnings, after this.
+CAVEAT = "Caveat: this fit "
 # Stored columns for `values` and `diagnostics` start with these.
 VALUE, DIAGNOSTIC = "value:", "diagnostic:"
 # A term's estimate is a value under its name. These are values too, and every term has the first.

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis.frames import ABSENT, METHOD, MISSING, SCENARIO, Analysis
+from simstudy.analysis.frames import ABSENT, CAVEATS, METHOD, MISSING, SCENARIO, Analysis
 from simstudy.analysis.measuring import MEASURE
 from simstudy.analysis.naming import measure_called, title_of
 from simstudy.errors import InputError, unknown
@@ -20,6 +20,7 @@ MAX_PANELS = 12
 MAX_ACROSS = 8
 MARKS = {
     "n_not_converged": ("\u2020", "unconverged fits, which are in the mean"),
+    CAVEATS: ("\u2217", "fits that {}, which are in the mean"),
     "n_failed": ("\u2021", "failed replications, which are left out where they have no value"),
     ABSENT: ("\u00b6", "replications that gave no such value, which are left out"),
     MISSING: ("\u00a7", "replications not computed"),

@@ -16,6 +16,7 @@ from simstudy.analysis import measuring, remarks
 from simstudy.analysis.compare import Comparison, against_own_reference
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.analysis.replications import replications
+from simstudy.analysis.theory import theory_table
 from simstudy.errors import InputError
 from simstudy.model.matching import drawn_scenarios
 from simstudy.model.outline import STUDY_FILE
@@ -83,7 +84,7 @@ class Reporter:
                     if run["id"] in used
                 ],
                 [bool(folder.drawing(key)) for key in drawn_scenarios(current.outline).values()],
-                {key: each.model_dump() for key, each in self.analysis.own_measures.items()},
+                self.analysis.derived.model_dump(),
                 software.VERSIONS,
                 figures,
             ]
@@ -94,13 +95,15 @@ class Reporter:
         yield Output("summary.csv", as_csv(analysis.summary))
         yield Output("measures.csv", as_csv(measuring.measures_table(analysis)))
         yield Output("replications.parquet", partial(_write_replications, analysis))
-        taken = {"comparison", "differences"}
+        taken = {"comparison", "differences", "theory"}
         for table in [*self.tables, *self._common_tables]:
             title = " ".join(filter(None, ["common" if table.is_common else "", table.named.title]))
             stem = f"tables/{file_stem(title or 'table', taken)}"
             yield Output(f"{stem}.tex", formats.as_latex(table).encode())
             yield Output(f"{stem}.md", formats.as_markdown(table).encode())
             yield Output(f"{stem}.csv", formats.as_table_csv(table))
+        if len(theory := theory_table(analysis)):
+            yield Output("tables/theory.csv", as_csv(theory))
         if comparison := self.against_reference[0]:
             yield Output("tables/comparison.csv", as_csv(comparison.table))
         if len(analysis.methods) > 1 and analysis.metrics:

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import remarks
+from simstudy.analysis import remarks, theory
 from simstudy.analysis.compare import Comparison
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.model.rows import NOT_CONVERGED
@@ -76,9 +76,25 @@ def page(
         differences=compares
         and _listing(without_positions(analysis.differences()), digits, analysis),
         comparison=comparison and _listing(comparison.table, digits, analysis),
+        theory=_theory(analysis, digits),
         study_text=study_text,
         runs=_runs([run for run in analysis.current.runs if run["id"] in used and run["started"]]),
     )
+
+
+def _theory(analysis: Analysis, digits: int | None) -> dict[str, Any] | None:
+    """Return a listing with a column for each of theory's names, which has its value or reason."""
+    if (frame := theory.theory(analysis)).empty:
+        return None
+    values = (
+        frame[theory.VALUE].astype(object).where(frame[theory.REASON] == "", frame[theory.REASON])
+    )
+    on = ["scenario", "method", "metric", "mean", "mcse"]
+    wide = frame.assign(**{theory.VALUE: values}).pivot(
+        index=on, columns=theory.NAME, values=theory.VALUE
+    )
+    wide = wide[frame[theory.NAME].unique()].reset_index()
+    return _listing(without_positions(analysis.named(wide)), digits, analysis)
 
 
 def _levels(column: pd.Series) -> str:

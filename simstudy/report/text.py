@@ -24,11 +24,28 @@ _LATEX = {c: f"\\{c}" for c in "_%&$#{}"} | {
     "\u2264": r"$\le$",
     "\u2265": r"$\ge$",
     "\u2212": "$-$",
+    "\u2020": r"\dag{}",
+    "\u2021": r"\ddag{}",
+    "\u00a7": r"\S{}",
+    "\u00b6": r"\P{}",
+    "\u2217": "$*$",
+    "\u221e": r"$\infty$",
+    "\u03c2": r"$\varsigma$",
+    "\u03d1": r"$\vartheta$",
+    "\u03d5": r"$\phi$",
+    "\u03f5": r"$\epsilon$",
+    "\u00b5": r"$\mu$",
+    **{chr(0x2080 + digit): f"$_{digit}$" for digit in range(10)},
 }
 # What pdflatex can set with no further package.
 _LATIN = re.compile(r"[ -~\u00a0-\u017f\u2013\u2014\u2018\u2019\u201c\u201d]")
 _NEEDS_T1 = "«»ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲųſ"
-_GREEK = re.compile(r"GREEK SMALL LETTER (?!OMICRON)([A-Z]+)")
+_GREEK = re.compile(r"GREEK (SMALL|CAPITAL) LETTER ([A-Z]+)")
+# These Greek letters have no command, since they look like Latin ones.
+_LOOKS_LATIN = str.maketrans(
+    "\u0391\u0392\u0395\u0396\u0397\u0399\u039a\u039c\u039d\u039f\u03a1\u03a4\u03a7\u03bf",
+    "ABEZHIKMNOPTXo",
+)
 
 
 def shown(level: Any) -> str:
@@ -48,7 +65,7 @@ def for_markdown(text: str) -> str:
 
 
 def for_latex(text: str) -> str:
-    return "".join(map(_latex_character, text))
+    return "".join(map(_latex_character, text.translate(_LOOKS_LATIN)))
 
 
 def _latex_character(character: str) -> str:
@@ -56,8 +73,12 @@ def _latex_character(character: str) -> str:
         return _LATEX[character]
     if _LATIN.match(character) and character not in _NEEDS_T1:
         return character
-    if greek := _GREEK.fullmatch(unicodedata.name(character, "")):
-        return f"$\\{greek[1].lower().replace('lamda', 'lambda')}$"
+    if "\u0391" <= character <= "\u03c9" and (
+        greek := _GREEK.fullmatch(unicodedata.name(character, ""))
+    ):
+        name = greek[2].lower().replace("lamda", "lambda")
+        name = name.capitalize() if greek[1] == "CAPITAL" else name
+        return f"$\\{name}$"
     return f"{{[}}U+{ord(character):04X}]"
 
 

@@ -8,10 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
 
 from simstudy.errors import InputError, unknown
-from simstudy.model.outline import STUDY_FILE, Outline, OwnMeasure
+from simstudy.model.outline import STUDY_FILE, Derived, Outline
 from simstudy.model.usage import relative_path
 from simstudy.store import files
 from simstudy.store.files import as_json, write_atomically, write_if_different
@@ -23,7 +22,6 @@ from simstudy.store.runs import Runs, files_of_unended, with_findings
 
 FORMAT = 2
 MARKER = "simstudy.json"
-_OWN_MEASURES = TypeAdapter(dict[str, OwnMeasure])
 _LITTER = (".DS_Store", "lost+found")
 # A whole file of each kind has this near its end.
 _DRAWING_ENDS = {"png": b"IEND", "pdf": b"%%EOF"}
@@ -41,6 +39,7 @@ class Folder:
         self.heartbeats = Heartbeats(self.store / "heartbeats")
         self.submission = self.store / "submission"
         self._outline = self.store / "outline.json"
+        self._derived = self.store / "derived.json"
         self._origin = self.store / "origin"
         self._say = say
         self._is_writing = False
@@ -200,14 +199,14 @@ class Folder:
     def _drawing_path(self, key: str, suffix: str) -> Path:
         return self.store / "drawings" / f"{key}.{suffix}"
 
-    def own_measures(self) -> dict[str, OwnMeasure]:
-        """Return what the study's own measures gave, by a digest of the function and its rows."""
+    def derived(self) -> Derived:
         with suppress(OSError, ValueError):
-            return _OWN_MEASURES.validate_json((self.store / "measures.json").read_bytes())
-        return {}
+            return Derived.model_validate_json(self._derived.read_bytes())
+        return Derived()
 
-    def save_own_measures(self, found: dict[str, OwnMeasure]) -> None:
-        write_if_different(self.store / "measures.json", _OWN_MEASURES.dump_json(found))
+    def save_derived(self, derived: Derived) -> None:
+        if derived != self.derived():
+            write_atomically(self._derived, derived.model_dump_json().encode())
 
     def save_outline(self, outline: Outline) -> None:
         write_if_different(self._outline, outline.model_dump_json().encode())

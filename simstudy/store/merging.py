@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from simstudy.model.outline import Derived
 from simstudy.store.files import as_json, write_if_different
 from simstudy.store.folder import Folder
 from simstudy.store.parts import Part, Parts
@@ -38,6 +39,10 @@ def copy_rows(sources: Iterable[Folder], target: Folder) -> None:
         theirs = set(_checksums(source.parts).items())
         _copy_parts(source.parts, target.parts, {run for run, _ in theirs - present})
         present |= theirs
+        ours, added = target.derived(), source.derived()
+        target.save_derived(
+            Derived(measures=ours.measures | added.measures, theory=ours.theory | added.theory)
+        )
         for path in (path for pattern in _KEPT_FILES for path in source.store.glob(pattern)):
             if path.is_file():
                 write_if_different(target.store / path.relative_to(source.store), path.read_bytes())

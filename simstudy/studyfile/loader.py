@@ -106,7 +106,8 @@ def _load(
     consumers = [*setups, *program.methods, *program.metrics]
     common = settings.common_random_numbers
     grid = Grid(found.component.name, experiment, signature, consumers, resolver, common)
-    scenarios = _distinct(grid.scenarios(blocks, nodes["exclude"], program.methods), blocks)
+    listed = list(grid.scenarios(blocks, nodes["exclude"], program.methods))
+    scenarios = _distinct(listed, blocks)
     measures = _components(stated.get("measures"), (), MEASURE, resolver)
     check_settings(settings, program, grid.factors, len(scenarios), nodes)
     check_measures(measures, program, nodes["measures"])
@@ -132,6 +133,7 @@ def _load(
         factors=grid.factors,
         defaults=grid.defaults,
         scenarios=[scenario for scenario, _ in scenarios],
+        blocks=_members(listed),
         measures=measures,
         costs=costs,
         reference=reference,
@@ -182,3 +184,12 @@ def _distinct(found: Iterable[tuple[Scenario, Node]], blocks: Node) -> list[tupl
     if not scenarios:
         raise blocks.error("no scenario is left to run")
     return list(scenarios.values())
+
+
+def _members(listed: list[tuple[Scenario, Node]]) -> list[list[int]]:
+    """Return the positions of each block's scenarios. Two blocks may share one."""
+    positions: dict[str, int] = {}
+    members: dict[int, list[int]] = defaultdict(list)
+    for scenario, block in listed:
+        members[id(block)].append(positions.setdefault(scenario.key, len(positions)))
+    return list(members.values())

@@ -41,6 +41,7 @@ class Study:
     factors: list[str]
     defaults: dict[str, Any]
     scenarios: list[Scenario]
+    blocks: list[list[int]]
     measures: list[Component]
     costs: list[float]
     """The experiment's guess at the seconds of one replication of each scenario."""
@@ -94,6 +95,7 @@ class Study:
             layout=list(experiment.layout),
             titles=dict(experiment.titles),
             timeout=program.timeout,
+            blocks=self.blocks if len(self.blocks) > 1 else [],
             measures=list(map(_measure, self.measures)),
             fingerprints=2,
         )

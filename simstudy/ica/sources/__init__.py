@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 
 from simstudy.experiment import Function, named
-from simstudy.ica.sources import combined, distributions, files, signals
+from simstudy.ica.sources import bach_jordan, combined, dependent, distributions, files, signals
 from simstudy.ica.sources.from_scipy import ScipyDistributions
 
 _OURS = named(
@@ -17,6 +17,10 @@ _OURS = named(
     distributions.weibull,
     combined.mixture,
     combined.each,
+    combined.any_of,
+    bach_jordan.bach_jordan,
+    dependent.ar,
+    dependent.multivariate_t,
     signals.chirp,
     signals.sawtooth,
     signals.sine,

@@ -51,7 +51,12 @@ def _source(name: str) -> Function:
         if np.isnan(distribution.support(**own(given))).any():
             raise ValueError(f"the parameters are outside the range of scipy.stats.{name}")
 
-    @builtin(revision=1, check=check, quantile=lambda u, **given: distribution.ppf(u, **own(given)))
+    @builtin(
+        revision=1,
+        check=check,
+        quantile=lambda u, **given: distribution.ppf(u, **own(given)),
+        law=lambda **given: distribution(**own(given)),
+    )
     def draw(rng: Rng, size: Size, **params: Any) -> Array:
         return np.asarray(distribution.rvs(size=size, random_state=rng, **own(params)), dtype=float)
 

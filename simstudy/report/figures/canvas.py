@@ -2,21 +2,29 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from itertools import cycle
 from typing import Any
 
 import matplotlib.style
 import seaborn as sns
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from simstudy import patches
 
 DPI = 130
+_WIDE_FONTS = re.compile(
+    "Noto Sans CJK|Source Han Sans|WenQuanYi|IPA.*Gothic|Droid Sans Fallback|Hiragino Sans|"
+    "PingFang|Arial Unicode|Microsoft YaHei|Yu Gothic|Malgun Gothic"
+)
 PANEL_INCHES = (3.5, 2.8)
 MARKERS = "osD^vP<>Xph*"
 IDEAL: dict[str, Any] = {"color": "0.25", "linewidth": 0.9, "linestyle": "--", "zorder": 1.5}
@@ -29,13 +37,28 @@ class NotebookFigure(Figure):
         return rendered(self, "png")
 
 
+@cache
+def _families() -> list[str]:
+    """Letters that DejaVu Sans lacks are taken from the first of the others that has them."""
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return ["DejaVu Sans", *sorted(name for name in installed if _WIDE_FONTS.match(name))[:6]]
+
+
+def missing_letters(figure: Figure) -> set[str]:
+    letters = {c for text in figure.findobj(Text) for c in text.get_text() if not c.isascii()}
+    for family in _families() if letters else ():
+        font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
+        letters = {letter for letter in letters if not font.get_char_index(ord(letter))}
+    return letters
+
+
 @contextmanager
 def styled() -> Iterator[None]:
     ours: dict[Any, Any] = {
         **sns.axes_style("whitegrid"),
         **sns.plotting_context("paper", font_scale=1.05),
         "axes.prop_cycle": matplotlib.cycler(color=sns.color_palette("colorblind")),  # type: ignore[attr-defined]
-        "font.family": "DejaVu Sans",
+        "font.family": _families(),
         "grid.color": "0.92",
         "axes.formatter.useoffset": False,
         "pdf.fonttype": 42,

@@ -1,5 +1,6 @@
 """Figures of one number over the grid. Each takes a frame with the factors and `method`."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from simstudy.analysis.compare import Comparison
 from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER
 from simstudy.report import layout
 from simstudy.report.figures import canvas
-from simstudy.report.figures.contents import BOX, MARK, PUBLISHED
+from simstudy.report.figures.contents import BOX, MARK, PUBLISHED, THEORY
 from simstudy.report.figures.panels import (
     Panels,
     mark,
@@ -30,14 +31,30 @@ MAX_ANNOTATED = 12
 _PUBLISHED: dict[str, Any] = {"color": "black", "marker": "x", "linestyle": "none", "mew": 0.8}
 
 
-def _extras(frame: pd.DataFrame) -> dict[str, Line2D]:
+def _theories(frame: pd.DataFrame) -> list[tuple[str, str, str]]:
+    """Return each column of theory, with its kind of line and of marker."""
+    columns = [c for c in frame if c.startswith(THEORY) and frame[c].notna().any()]
+    return list(zip(columns, cycle(["--", ":", "-."]), cycle("|3x")))
+
+
+def _extras(frame: pd.DataFrame, *, as_lines: bool) -> dict[str, Line2D]:
     has_published = PUBLISHED in frame and frame[PUBLISHED].notna().any()
-    return {"published": Line2D([], [], **_PUBLISHED)} if has_published else {}
+    extras = {"published": Line2D([], [], **_PUBLISHED)} if has_published else {}
+    for column, dashes, marker in _theories(frame):
+        look: dict[str, Any] = (
+            {"ls": dashes} if as_lines else {"ls": "none", "marker": marker, "ms": 8}
+        )
+        extras[column.removeprefix(THEORY)] = Line2D([], [], color="black", linewidth=1, **look)
+    return extras
+
+
+def _drawn_values(frame: pd.DataFrame) -> Any:
+    return frame[[ESTIMATE, *(column for column, _, _ in _theories(frame))]].to_numpy().ravel()
 
 
 def curves(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None) -> Figure:
     """Lines along a numeric `x`, each with its 95% band."""
-    is_log = wants_log(frame[panels.x].unique(), 10)
+    is_log, theories = wants_log(frame[panels.x].unique(), 10), _theories(frame)
     figure, parts = panels.lay_out(frame, sharey=True)
     for ax, part in parts:
         for hue, line in panels.hues(part.sort_values(panels.x)):
@@ -47,13 +64,18 @@ def curves(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None)
             mark(ax, x, line[ESTIMATE], line[MARK], style["color"])
             if PUBLISHED in line:
                 ax.plot(x, line[PUBLISHED], markersize=5, **_PUBLISHED)
+            for column, dashes, _ in theories:
+                is_shared = panels.hue and part.groupby(panels.x)[column].nunique().max() == 1
+                is_shared = is_shared and part[column].notna().all()
+                colour = "black" if is_shared else style["color"]
+                ax.plot(x, line[column], linestyle=dashes, color=colour, linewidth=1)
         scale_x(ax, part[panels.x], is_log=is_log)
         if ideal is not None:
             ax.axhline(ideal, **canvas.IDEAL)
         elif is_log:
-            scale_values(ax, frame[ESTIMATE])
+            scale_values(ax, _drawn_values(frame))
     panels.label(figure, frame, panels.title(panels.x), title)
-    panels.legend(figure, frame, **_extras(frame))
+    panels.legend(figure, frame, **_extras(frame, as_lines=True))
     return figure
 
 
@@ -75,12 +97,14 @@ def dots(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None) -
             intervals_across(ax, places, line, panels.styles[hue])
             if PUBLISHED in line:
                 ax.plot(line[PUBLISHED], places, markersize=5, **_PUBLISHED)
+            for column, _, marker in _theories(frame):
+                ax.plot(line[column], places, marker, color="black", markersize=7, mew=0.9)
         if ideal is not None:
             ax.axvline(ideal, **canvas.IDEAL)
-        scale_values(ax, frame[ESTIMATE] if ideal is None else [], is_upright=False)
+        scale_values(ax, _drawn_values(frame) if ideal is None else [], is_upright=False)
     name_rows(figure, [ax for ax, _ in parts], levels)
     panels.label(figure, frame, title, panels.title(panels.x))
-    panels.legend(figure, frame, **_extras(frame))
+    panels.legend(figure, frame, **_extras(frame, as_lines=False))
     return figure
 
 

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from simstudy.analysis import measuring
+from simstudy.analysis import measuring, theory
 from simstudy.analysis.compare import Comparison
 from simstudy.analysis.estimates import ranked_intervals
 from simstudy.analysis.frames import IS_RATE, METHOD, SCENARIO, Analysis
@@ -19,6 +19,8 @@ from simstudy.report import layout
 
 # In brackets, so that no factor can have these names.
 PUBLISHED, MARK, SECONDS = "(published)", "(mark)", "(seconds)"
+THEORY = "(theory) "
+"""The columns of theory's values start with this."""
 FROM, TO = "(from)", "(to)"
 BOX = {"(whislo)": 0.025, "(q1)": 0.25, "(med)": 0.5, "(q3)": 0.75, "(whishi)": 0.975}
 _WITH_INTERVALS = "{title}, with 95% Monte Carlo intervals."
@@ -37,10 +39,9 @@ CAPTIONS = {
     ),
     "tradeoff": "{title} against the median time of a fit, with 95% Monte Carlo intervals.",
 }
-MAX_METRICS, MAX_TERMS = 6, 3
+MAX_METRICS, MAX_TERMS, MAX_BLOCKS = 6, 3, 6
 MAX_LOLLIPOPS, MAX_ZIPS, MAX_STEPS = 48, 24, 400
 LEVELS_OF_A_SWEEP = 6
-# These leave something out of a number.
 _DRAWN_MARKS = [kind for kind in layout.MARKS if kind != "n_not_converged"]
 _CELL = [SCENARIO, METHOD]
 
@@ -51,9 +52,13 @@ class Asked:
     kind: str
     measures: tuple[str, ...] = ("mean",)
     baseline: str | None = None
+    block: int | None = None
+    """The one block of the grid that it shows, if the blocks do not make one whole."""
 
     @property
     def name(self) -> str:
+        if self.block is not None:
+            return f"{replace(self, block=None).name} {self.block + 1}"
         if self.kind == "mean":
             return f"{self.metric} {self.measures[0]}"
         is_named = self.kind in ("nested_loop", "heatmap") and self.measures != ("mean",)
@@ -114,6 +119,20 @@ def _usual_measures(analysis: Analysis, metric: str, kind: str) -> list[str]:
 
 def wanted(analysis: Analysis, comparison: Comparison | None) -> Iterator[Asked]:
     """Yield the few figures that suit this study."""
+    blocks = _separate_blocks(analysis)
+    for asked in _suitable(analysis, comparison):
+        is_over_the_grid = asked.kind in ("mean", "sd", "spread", "differences")
+        yield from (replace(asked, block=b) for b in (blocks if is_over_the_grid else [None]))
+
+
+def _separate_blocks(analysis: Analysis) -> Sequence[int | None]:
+    """Blocks that vary different factors would make one figure of mostly empty panels."""
+    blocks, levels = analysis.outline.blocks, analysis.levels
+    is_sparse = len(levels) < levels.nunique().astype(float).prod() / 2
+    return range(len(blocks)) if is_sparse and 1 < len(blocks) <= MAX_BLOCKS else [None]
+
+
+def _suitable(analysis: Analysis, comparison: Comparison | None) -> Iterator[Asked]:
     if analysis.metrics:
         frame = measured(analysis).dropna(subset=ESTIMATE)
         metrics = list(frame["metric"].unique())
@@ -174,6 +193,8 @@ def frame_for(analysis: Analysis, comparison: Comparison | None, asked: Asked) -
             raise InputError("the study has no reference that matches its results")
         return comparison.cells
     frame = measured(analysis, asked.measures, [asked.metric])
+    if asked.block is not None:
+        frame = frame[frame[SCENARIO].isin(analysis.outline.blocks[asked.block])].copy()
     marks = [
         frame[kind].gt(0).map({True: layout.MARKS[kind][0], False: ""}) for kind in _DRAWN_MARKS
     ]
@@ -190,12 +211,22 @@ def frame_for(analysis: Analysis, comparison: Comparison | None, asked: Asked) -
         return frame.merge(times[[*_CELL, SECONDS]], on=_CELL)
     if asked.kind == "zip":
         return _zips(analysis, frame, asked)
+    if asked.kind == "mean" and asked.measures == ("mean",):
+        frame = _with_theory(analysis, frame, asked.metric)
     if asked.kind == "mean" and comparison:
         theirs = comparison.cells.rename(columns={"reference_mean": PUBLISHED})
         theirs = theirs if MEASURE in theirs else theirs.assign(**{MEASURE: "mean"})
         on = [*_CELL, "metric", MEASURE]
         return frame.merge(theirs[[*on, PUBLISHED]], on=on, how="left")
     return frame
+
+
+def _with_theory(analysis: Analysis, frame: pd.DataFrame, metric: str) -> pd.DataFrame:
+    known = theory.theory(analysis).query("metric == @metric").dropna(subset=theory.VALUE)
+    if known.empty:
+        return frame
+    wide = known.pivot(index=["scenario", "method"], columns=theory.NAME, values=theory.VALUE)
+    return frame.join(wide[known[theory.NAME].unique()].add_prefix(THEORY), on=_CELL)
 
 
 def _differences(analysis: Analysis, means: pd.DataFrame, asked: Asked) -> pd.DataFrame:

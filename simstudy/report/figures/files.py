@@ -7,7 +7,7 @@ import pandas as pd
 
 from simstudy.analysis.compare import Comparison
 from simstudy.analysis.frames import Analysis
-from simstudy.errors import describe
+from simstudy.errors import InputError, describe
 from simstudy.model.matching import drawn_scenarios
 from simstudy.report.figures import contents
 from simstudy.report.terminal import Say
@@ -54,17 +54,25 @@ def figure_files(
         whole = {suffix: content for suffix, content in found.items() if content}
         return whole if len(whole) == len(SUFFIXES) else {}
 
-    taken: set[str] = set()
+    taken, missing = set[str](), set[str]()
     for asked in contents.wanted(analysis, comparison):
-        frame = contents.frame_for(analysis, comparison, asked)
+        try:
+            frame = contents.frame_for(analysis, comparison, asked)
+        except InputError:  # Nothing of its block is stored yet.
+            continue
         stem, stamp = file_stem(asked.name, taken), contents.stamp_of(analysis, frame, asked)
         if not (files := earlier(stem, stamp)) and draws:
             try:
-                files = _drawn(analysis, comparison, frame, asked)
+                files = _drawn(analysis, comparison, frame, asked, missing)
             except Exception as error:
                 say(f"The figure '{asked.name}' could not be drawn: {describe(error)}")
         if files:
             yield FigureFile(stem, asked.kind, asked.caption(analysis), stamp, files)
+    if missing:
+        say(
+            f"No installed font has {' '.join(sorted(missing)[:8])}, so the figures show boxes. "
+            "Install one, such as Noto Sans CJK, or give those levels another `label`."
+        )
     for number, (scenario, key) in enumerate(drawn_scenarios(analysis.outline).items(), start=1):
         stem = file_stem(f"drawing-{number}", taken)
         if files := earlier(stem, key) or (folder.drawing(key) if draws else {}):
@@ -73,10 +81,17 @@ def figure_files(
 
 
 def _drawn(
-    analysis: Analysis, comparison: Comparison | None, frame: pd.DataFrame, asked: contents.Asked
+    analysis: Analysis,
+    comparison: Comparison | None,
+    frame: pd.DataFrame,
+    asked: contents.Asked,
+    missing: set[str],
 ) -> dict[str, bytes]:
+    """The letters that no font has are added to `missing`."""
     # Matplotlib and seaborn take a second to load.
     from simstudy.report.figures import canvas, plots
 
     with canvas.styled():
-        return canvas.both_formats(plots.plot(analysis, comparison, frame, asked))
+        figure = plots.plot(analysis, comparison, frame, asked)
+        missing |= canvas.missing_letters(figure)
+        return canvas.both_formats(figure)

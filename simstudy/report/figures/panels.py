@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
-from simstudy.analysis.frames import ABSENT, MISSING, Analysis
+from simstudy.analysis.frames import ABSENT, CAVEATS, MISSING, Analysis
 from simstudy.report import layout
 from simstudy.report.figures import canvas
 from simstudy.report.figures.contents import MARK
@@ -24,7 +24,12 @@ MAX_METHOD_HUES = 6
 MAX_DRAWN_PANELS = 60
 CHARACTERS_PER_INCH = 13
 LABEL_CHARACTERS = 34
-_LEFT_OUT = {"n_failed": "failed", ABSENT: "gave no value", MISSING: "were not computed"}
+_MARK_NOTES = {
+    CAVEATS: "Some fits {}.",
+    "n_failed": "Some replications failed.",
+    ABSENT: "Some replications gave no value.",
+    MISSING: "Some replications were not computed.",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Panels:
     titles: Mapping[str, str]
     styles: Mapping[Any, dict[str, Any]]
     """The colour and marker of each level of `hue`. A method keeps its own in every figure."""
+    caveats: str
 
     @classmethod
     def of(
@@ -45,7 +51,8 @@ class Panels:
         styled: list[Any] = layout.levels(frame, hue) if hue else [None]
         if hue == "method" and set(styled) <= set(analysis.methods[:MAX_HUES]):
             styled = analysis.methods[:MAX_HUES]
-        return cls(x, hue, split, layout.titles(analysis, frame), canvas.styles(styled))
+        titles = layout.titles(analysis, frame)
+        return cls(x, hue, split, titles, canvas.styles(styled), for_figure(analysis.caveats))
 
     @classmethod
     def choose(
@@ -99,11 +106,9 @@ class Panels:
         for ax in figure.axes:
             ax.set(xlabel="", ylabel="")
         present = "".join(frame[MARK].unique())
-        symbols = {kind: layout.MARKS[kind][0] for kind in _LEFT_OUT}
-        notes = [
-            f"{s} Some replications {_LEFT_OUT[k]}." for k, s in symbols.items() if s in present
-        ]
-        lines = [_capitalised(x), "  ".join(notes)]
+        marks = {layout.MARKS[kind][0]: note for kind, note in _MARK_NOTES.items()}
+        notes = [f"{s} {note.format(self.caveats)}" for s, note in marks.items() if s in present]
+        lines = [_capitalised(x), *notes]
         figure.supxlabel("\n".join(filter(None, lines)), fontsize="medium")
         if y:
             text = textwrap.fill(_capitalised(y), int(figure.get_figheight() * 13))

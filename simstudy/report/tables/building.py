@@ -13,6 +13,7 @@ from simstudy.model.outline import StoredTableOptions
 from simstudy.report import layout
 from simstudy.report.tables.digits import writer_for
 from simstudy.report.tables.table import EMPTY, Cell, Headings, Table
+from simstudy.report.text import shown
 
 Names = str | Sequence[str] | None
 # A dimension goes across by default only if this share of the cells is then filled.
@@ -58,9 +59,9 @@ def tables(
         if name not in split + rows + columns
         and cells[name].nunique() == 1 < analysis.cells[name].nunique()
     ]
-    titles = layout.titles(analysis, cells)
+    titles, caveats = layout.titles(analysis, cells), shown(analysis.caveats)
     return [
-        _table(part, (fixed + split, levels), rows, columns, options, titles, is_common)
+        _table(part, (fixed + split, levels), rows, columns, options, titles, is_common, caveats)
         for levels, part in layout.panels(cells, fixed + split)
     ]
 
@@ -147,6 +148,7 @@ def _table(
     options: StoredTableOptions,
     titles: dict[str, str],
     is_common: bool,
+    caveats: str,
 ) -> Table:
     has_measures, cells = MEASURE in part, {}
     brackets = "mcse" if has_measures and options.brackets != "none" else options.brackets
@@ -180,4 +182,4 @@ def _table(
         )
 
     grid = [[cells.get((key, column), EMPTY) for column in across] for key in down]
-    return Table(headings({}), headings(titles), grid, brackets, has_measures, is_common)
+    return Table(headings({}), headings(titles), grid, brackets, has_measures, is_common, caveats)

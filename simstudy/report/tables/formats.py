@@ -12,7 +12,6 @@ from simstudy.report.text import as_csv, for_latex, for_markdown
 Join = Callable[[str, str, str], str]
 """It writes a cell from its number, its spread and its marks."""
 LINES_ON_A_PAGE = 40
-_LATEX_MARKS = {0x2020: r"\dag{}", 0x2021: r"\ddag{}", 0xA7: r"\S{}", 0xB6: r"\P{}"}
 
 
 def _plain(number: str, spread: str, marks: str) -> str:
@@ -68,16 +67,12 @@ def as_markdown(table: Table) -> str:
     lines = [list(map(for_markdown, _heads(readable))), rule, *_lines(table, for_markdown)]
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     title = f"**{for_markdown(readable.title)}**\n\n" if readable.title else ""
-    return f"{title}{body}\n\n{table.note}\n"
+    return f"{title}{body}\n\n{for_markdown(table.note)}\n"
 
 
 def _latex_value(number: str, spread: str, marks: str) -> str:
-    raised = f"\\textsuperscript{{{_latex_marks(marks)}}}" if marks else ""
+    raised = f"\\textsuperscript{{{for_latex(marks)}}}" if marks else ""
     return _plain(number, spread, "").replace("-", "$-$") + raised
-
-
-def _latex_marks(text: str) -> str:
-    return text.translate(_LATEX_MARKS)
 
 
 def as_latex(table: Table) -> str:
@@ -98,7 +93,7 @@ def as_latex(table: Table) -> str:
             body.append(r"\addlinespace")
         body.append(" & ".join(line) + r" \\")
     title = f"{for_latex(readable.title)}. " if readable.title else ""
-    caption, spec = rf"\caption{{{title}{_latex_marks(table.note)}}}", "l" * stub + "r" * width
+    caption, spec = rf"\caption{{{title}{for_latex(table.note)}}}", "l" * stub + "r" * width
     if len(body) > LINES_ON_A_PAGE:
         lines = [r"% Needs \usepackage{booktabs,longtable}.", rf"\begin{{longtable}}{{{spec}}}"]
         lines += [caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead"]

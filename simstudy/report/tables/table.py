@@ -54,6 +54,7 @@ class Table:
     has_measures: bool
     """A measure's error stands beside it, where the paper has the spread under the mean."""
     is_common: bool
+    caveats: str
 
     @property
     def statistic(self) -> str:
@@ -69,6 +70,7 @@ class Table:
             opening = "Means."
         present = {kind for line in self.cells for cell in line for kind in cell.counts}
         marks = ["{} counts {}.".format(*MARKS[kind]) for kind in MARKS if kind in present]
+        marks = [text.format(self.caveats) for text in marks]
         if self.is_common:
             marks = [
                 "Only replications that every method finished are used; \u2021 counts the rest."
