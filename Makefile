@@ -20,7 +20,7 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/lint-imports
 
 published: .venv/.test
-	$(BIN)/python results/published/remake.py
+	$(BIN)/python results/published/remake.py $(FOLDER)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -210,6 +211,16 @@ class BoundFunction:
         parameters = _parameters(self.function).values()
         params = {p.name: p.default for p in parameters if p.default is not p.empty} | self.params
         return lambda *arguments, **factors: call_with(hook, *arguments, **(factors | params))
+
+    def notes(self) -> list[str]:
+        """Return what its `note` hook, and those of the functions in its parameters, tell users."""
+        inner = (
+            each if isinstance(each, list | tuple) else [each] for each in self.params.values()
+        )
+        nested = (
+            item.notes() for items in inner for item in items if isinstance(item, BoundFunction)
+        )
+        return [*([note()] if (note := self.hook("note")) else []), *chain.from_iterable(nested)]
 
     def check(self, /, **factors: Any) -> None:
         """Raise ValueError if the function's `check` hook refuses these `factors`."""

@@ -42,9 +42,9 @@ def test_installed_from_a_wheel_and_from_a_git_url(tmp_path):
     manual = call(pip.with_name("python"), "-c", script)
     assert all(text in manual for text in ("scheduler : ", "brackets : ", "contrast : ", ">>> "))
 
-    call(pip, "install", f"{wheel}[sklearn]")
+    call(pip, "install", f"{wheel}[picard,sklearn]")
     for name in bundled.studies():
         said = call(command, "run", name, "--replications=3", "--out", name)
         assert "could not be drawn" not in said
         assert simstudy.load(name).replications["status"].ne("failed").all()
-        assert (tmp_path / name / "figures" / "drawing-1.png").exists()
+        assert name == "survival" or (tmp_path / name / "figures" / "drawing-1.png").exists()

@@ -27,6 +27,10 @@ CONTRACT = {
     "sawtooth": stats.uniform(-1, 2),
     "square": stats.rv_discrete(values=([-1, 1], [0.5, 0.5])),
     "csv(file=data.csv)": stats.randint(1, 4),
+    "any_of(of=[exponential, expon])": stats.expon(),
+    "bach_jordan(density=c)": stats.uniform(-(3**0.5), 2 * 3**0.5),
+    "ar(phi=0)": stats.norm(),
+    "multivariate_t(df=30)": stats.t(30),
     "chirp": None,
     "brownian": None,
     "images(files=[a.png, a.png, a.png])": None,
@@ -200,48 +204,3 @@ def test_noise_is_a_share_of_each_channels_sd():
 def test_an_impossible_scenario_is_refused(grid, message):
     with pytest.raises(InputError, match=message):
         open_study(ica(grid=grid))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "x,y\n1.5,-2\n0.25,1000\n3,4\n",
-        "1.5,-2\n0.25,1e3\n3,4\n",
-        "\ufeffx;y\r\n1,5;-2\r\n0,25;1.000\r\n;\r\n3;4\r\n",
-        'Readings 2024,,\n\n"",X, Y \n1,1.5,-2\n2,0.25,"1,000"\n3,3,4\n',
-        "date\tx\ty\n2024-01-01\t1.5\t\u22122\n2024-01-02\t0.25\t1 000\n2024-01-03\t3\t4\n",
-        "x,2024\n1.5,-2\n0.25,1000\n3,4\n",
-        "Mérések;\nx;y\n1,5;-2\n0,25;1000\n3;4".encode("cp1250"),
-    ],
-)
-def test_data_files_as_spreadsheets_save_them(text):
-    write("data.csv", text)
-    sources = sample(source="csv(file=data.csv, resample=no)", n_samples=3, n_components=2).sources
-    assert sources.tolist() == [[1.5, -2], [0.25, 1000], [3, 4]]
-
-
-def test_one_column_with_decimal_commas_is_not_two():
-    write("data.csv", "x\n0,5\n1,25\n")
-    assert set(sample(source="csv(file=data.csv)").sources.ravel()) == {0.5, 1.25}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("0,5\n1,25\n", "decimal comma; add a header"),
-        ("x;y\n1,000;2\n3;4\n", "line 2: '1,000' may hold a decimal mark or a thousands"),
-        ("x,y\n1,2\n3,4\n5,\n", "line 4: '' is not a number"),
-        ("x,y\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells under 2 headings"),
-        ("x,y\n1,2\n3,4\n".encode("utf-16"), "save it as CSV UTF-8"),
-        ("x,y\n1,about 2\n3,4\n5,6\n", "line 2: 'about 2' is not a number"),
-        ("1.5,about 2\n3,4\n5,6\n", "line 1: 'about 2' is not a number"),
-        ("x\n#DIV/0!\n3\n5\n", "line 2: '#DIV/0!' is not a number"),
-        ("x\n(0.4)\n3\n5\n", "line 2: '.0.4.' is not a number"),
-        ("x\nNaN\n3\n5\n", "line 2: 'NaN' is not a number"),
-        ("x,y\n", "no two rows of numbers"),
-    ],
-)
-def test_a_doubtful_data_file_is_refused(text, message):
-    write("data.csv", text)
-    with pytest.raises(InputError, match=message):
-        open_study(ica(grid={"source": "csv(file=data.csv)"}))

@@ -1,6 +1,7 @@
 """Run every bundled study afresh, and keep here what is published of it.
 
-python remake.py [FOLDER] leaves the whole results in FOLDER, which must be new.
+python remake.py [FOLDER] leaves the whole results in FOLDER. Given that folder again, it computes
+nothing and redoes the reports alone.
 """
 
 import shutil
@@ -15,6 +16,10 @@ from packaging.utils import canonicalize_name
 
 HERE = Path(__file__).parent
 PAPER = ["tables", "figures", "study", "report.html", "provenance.json"]
+MORE = {
+    "survival": ["measures.csv", "report.html"],
+    "benchmark": ["figures/amari-mean-2.png", "figures/amari-tradeoff.png"],
+}
 KEY_FIGURES = {
     "quick": "published",
     "correlation": "c_cross-mean",
@@ -26,6 +31,8 @@ KEY_FIGURES = {
     "images": "drawing-1",
     "methods": "mdi-mean",
     "denoising": "mse-mean",
+    "survival": "theta-lollipop",
+    "benchmark": "amari-mean-1",
 }
 
 
@@ -38,20 +45,23 @@ def dependencies(package, extras):
 
 
 def publish(name, kept, scratch):
-    command = [shutil.which("simstudy", path=Path(sys.executable).parent), "run", name]
-    subprocess.run(command, cwd=scratch, check=True)
+    command, folder = shutil.which("simstudy", path=Path(sys.executable).parent), f"results/{name}"
+    was_there = (scratch / folder).exists()
+    subprocess.run([command, "run", name], cwd=scratch, check=True)
+    if was_there:
+        subprocess.run([command, "report", folder], cwd=scratch, check=True)
     shutil.rmtree(HERE / name, ignore_errors=True)
     (HERE / name).mkdir()
-    for path in (scratch / "results" / name / part for part in ["summary.csv", *kept]):
+    for path in (scratch / folder / part for part in ["summary.csv", *kept]):
         (shutil.copytree if path.is_dir() else shutil.copyfile)(path, HERE / name / path.name)
 
 
 def main(scratch):
-    scratch.mkdir()
+    scratch.mkdir(parents=True, exist_ok=True)
     publish("paper", PAPER, scratch)  # First, while the checkout that it records is still clean.
     for name, figure in KEY_FIGURES.items():
-        publish(name, [f"figures/{figure}.png"], scratch)
-    names = sorted(set(dependencies("simstudy", ["sklearn"])))
+        publish(name, [f"figures/{figure}.png", *MORE.get(name, [])], scratch)
+    names = sorted(set(dependencies("simstudy", ["picard", "sklearn"])))
     (HERE / "requirements.txt").write_text("".join(f"{n}=={version(n)}\n" for n in names))
 
 

@@ -1,29 +1,26 @@
 """Reading published values, and finding the scenario and method that each belongs to."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
+from difflib import get_close_matches
 from pathlib import Path
 
 from simstudy.analysis.frames import STATISTICS, factor_columns
-from simstudy.errors import InputError, unknown
+from simstudy.errors import InputError
 from simstudy.model import limits
 from simstudy.model.matching import levels_of, matching
 from simstudy.model.outline import METHODS, Outline
 from simstudy.model.values import Level
-from simstudy.spreadsheet import (
-    Row,
-    Sheet,
-    heading,
-    is_blank,
-    looks_numeric,
-    read_sheet,
-    refuse_repeats,
-)
+from simstudy.spreadsheet.numbers import is_blank, readings
+from simstudy.spreadsheet.reading import read_sheet
+from simstudy.spreadsheet.sheet import Row, Sheet, heading
 
 _OWN = ["metric", "method", "replications", "note", *STATISTICS]
 # These are ours only in a file of measures, and otherwise may be factors.
 _OF_MEASURES = ["measure", "term", "estimate", "lower", "upper"]
+LIKE_A_TYPO = 0.75
 _TRUTH_VALUES = {"0": "false", "no": "false", "1": "true", "yes": "true"}
 
 
@@ -42,7 +39,7 @@ class Published:
 
 
 def _find_header(rows: list[Row]) -> tuple[list[str], int] | None:
-    for index, (_, cells) in enumerate(rows[:50]):
+    for index, (_, cells) in enumerate(rows):
         names = set(map(heading, cells))
         if {"metric", "mean"} <= names or ("measure" in names and names & {"mean", "estimate"}):
             return cells, index + 1
@@ -51,7 +48,9 @@ def _find_header(rows: list[Row]) -> tuple[list[str], int] | None:
 
 def read_reference(path: Path, outline: Outline) -> list[Published]:
     content = limits.read_bytes(path, limits.REFERENCE_BYTES)
-    sheet = read_sheet(path, content, _find_header, "header with the columns 'metric' and 'mean'")
+    sheet = read_sheet(
+        str(path), content, _find_header, "header with the columns 'metric' and 'mean'"
+    )
     factors = {column: factor for factor, column in factor_columns(outline).items()}
     headings = set(map(heading, sheet.header))
     own = _OWN
@@ -63,11 +62,18 @@ def read_reference(path: Path, outline: Outline) -> list[Published]:
     header = [name if name in known else loose.get(heading(name), name) for name in sheet.header]
     if own is not _OWN:
         header = [{"term": "metric", "estimate": "mean"}.get(name, name) for name in header]
-    refuse_repeats(sheet, header)
-    if strange := next((name for name in header if name and name not in known), None):
-        raise InputError(f"{path}: {unknown('column', strange, known)}")
+    if twice := next((name for name in header if name in known and header.count(name) > 1), None):
+        raise InputError(f"{path}: the column '{twice}' is there twice")
+    # Other columns are passed over, but a misspelt factor would then be taken at its default.
+    absent = [name for name in known if name not in header]
+    for name in (name for name in header if name not in known):
+        if meant := get_close_matches(heading(name), absent, 1, LIKE_A_TYPO):
+            raise InputError(f"{path}: unknown column '{name[:60]}'; did you mean '{meant[0]}'?")
     locator = _Locator(sheet, outline, {c: factors[c] for c in header if c in factors})
-    records = [(line, dict(zip(header, cells, strict=True))) for line, cells in sheet.rows]
+    records = [
+        (line, dict(zip(header, map(_undefused, cells), strict=True)))
+        for line, cells in sheet.rows()
+    ]
     # A footnote or a total under the table names no metric.
     naming = "metric" if own is _OWN else "measure"
     return [
@@ -75,6 +81,11 @@ def read_reference(path: Path, outline: Outline) -> list[Published]:
         for line, cells in records
         if cells[naming]
     ]
+
+
+def _undefused(cell: str) -> str:
+    """Our own files put an apostrophe before text that a spreadsheet would take for a formula."""
+    return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
 
 
 def _published(
@@ -143,14 +154,12 @@ class _Locator:
             if role not in self._outline.defaults:
                 raise self._sheet.error(line, f"'{role}' is empty, and has no default")
             return self._outline.defaults[role]
-        if "\ufffd" in text:
-            raise self._sheet.error(line, f"'{text}' is not UTF-8; save the file as CSV UTF-8")
         if (role, text) not in self._matches:
             levels = levels_of(self._outline, role)
             spelled = text
             if all(isinstance(level, bool) for level in levels):
                 spelled = _TRUTH_VALUES.get(text.lower(), text)
-            elif looks_numeric(text) and text not in levels:
+            elif readings(text) and text not in levels:
                 whole = all(type(level) is int and level > 0 for level in levels)
                 spelled = str(
                     self._sheet.number(

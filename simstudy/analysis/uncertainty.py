@@ -7,10 +7,11 @@ import pandas as pd
 
 from simstudy.analysis.moments import Z_95, Moments, moments, moments_of_rates
 
-# An error is settled once the SD behind it is known to this share.
-SD_KNOWN_TO = 0.15
+# An error is settled once the SD behind it is known to this share. At 0.15, runs on Cauchy sources
+# stop just when their rare values are absent, and their intervals cover 83% of the time.
+SD_KNOWN_TO = 0.1
 # A quantile's is, once this many values lie on either side of it.
-BEYOND_A_QUANTILE = 10
+BEYOND_A_QUANTILE = 25
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def plan(
     [500, 500]
     """
     loaded = open_study(study, replications=replications, seed=seed)
-    notes: list[str] = []
+    notes = list(loaded.notes)
     folder, _ = folder_for(loaded, out, notes.append)
     survey, share = Survey.of(folder), Share.of(loaded.outline)
     analysis = survey.analysis(survey.outline_of(loaded))

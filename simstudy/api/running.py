@@ -117,6 +117,8 @@ def run(
     folder, origin = folder_for(loaded, out, say)
     if not shard:
         refuse_if_submitted(folder)
+    for note in loaded.notes:
+        say(note)
     with folder.writing(is_alone=not shard):
         with ThreadPoolExecutor(1) as importer:
 

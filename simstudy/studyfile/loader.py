@@ -113,6 +113,10 @@ def _load(
     check_measures(measures, program, nodes["measures"])
     with program.code.active():
         costs = [check_scenario(program, *pair, grid.factors, nodes) for pair in scenarios]
+        levels = {
+            c.key: c for s, _ in scenarios for c in s.factors.values() if isinstance(c, Component)
+        }
+        notes = dict.fromkeys(note for c in levels.values() for note in program.bind(c).notes())
 
     name = settings.name or (file.stem if file else "study")
     copies = finder.code.files | finder.code.copies(finder.code.modules)
@@ -136,6 +140,7 @@ def _load(
         blocks=_members(listed),
         measures=measures,
         costs=costs,
+        notes=list(notes),
         reference=reference,
         kept_reference=kept_as if reference else None,
         text=write_yaml(document),

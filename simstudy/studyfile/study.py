@@ -45,6 +45,8 @@ class Study:
     measures: list[Component]
     costs: list[float]
     """The experiment's guess at the seconds of one replication of each scenario."""
+    notes: list[str]
+    """What its functions say of the files that they were given."""
     reference: Path | None
     kept_reference: str | None
     """The path of its copy."""

@@ -85,6 +85,8 @@ def submit(
             "`run --shard I/N` from a job array"
         )
     folder, origin = folder_for(loaded, out, say)
+    for note in loaded.notes:
+        say(note)
     script = file.job_script(JOB_MODULE, str(folder.path.resolve()))
     cores = int(file.options.get("processes") or file.options["cores"])
     order = Order(loaded, origin, asked, file.jobs, cores, choice, figures)

@@ -4,7 +4,15 @@ from collections import ChainMap
 from collections.abc import Mapping
 
 from simstudy.experiment import Function, named
-from simstudy.ica.sources import bach_jordan, combined, dependent, distributions, files, signals
+from simstudy.ica.sources import (
+    bach_jordan,
+    combined,
+    dependent,
+    distributions,
+    pictures,
+    signals,
+    tables,
+)
 from simstudy.ica.sources.from_scipy import ScipyDistributions
 
 _OURS = named(
@@ -26,7 +34,7 @@ _OURS = named(
     signals.sine,
     signals.square,
     signals.brownian,
-    files.csv,
-    files.images,
+    tables.csv,
+    pictures.images,
 )
 SOURCES: Mapping[str, Function] = ChainMap(_OURS, ScipyDistributions())  # type: ignore[arg-type]

@@ -47,7 +47,9 @@ def _families() -> list[str]:
 def missing_letters(figure: Figure) -> set[str]:
     letters = {c for text in figure.findobj(Text) for c in text.get_text() if not c.isascii()}
     for family in _families() if letters else ():
-        font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
+        font = font_manager.get_font(
+            font_manager.findfont(font_manager.FontProperties(family=[family]))
+        )
         letters = {letter for letter in letters if not font.get_char_index(ord(letter))}
     return letters
 

@@ -1,0 +1,67 @@
+"""A file's columns as sources. A run works on its own copy of the file, so that is read once."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from simstudy.experiment import builtin
+from simstudy.numeric import Array, Rng, Size
+
+_NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "point": "."}
+Separator = Literal[",", ";", "\t", "|", " ", "comma", "semicolon", "tab", "space"]
+DecimalMark = Literal[".", ",", "point", "comma"]
+Header = bool | Annotated[int, Field(ge=0)]
+
+
+@lru_cache(maxsize=16, typed=True)
+def _read(
+    file: Path,
+    columns: tuple[str, ...],
+    separator: str | None,
+    decimal: str | None,
+    header: Header | None,
+    sheet: str | None,
+) -> tuple[Array, str]:
+    from simstudy.spreadsheet.data import read_data  # Most studies need none of its libraries.
+
+    separator, decimal = (_NAMED.get(name or "", name) for name in (separator, decimal))
+    return read_data(file, columns, header, separator=separator, decimal=decimal, sheet=sheet)
+
+
+def _table(file: Path, columns: Sequence[str] | None, **given: Any) -> tuple[Array, str]:
+    layout = (given[name] for name in ("separator", "decimal", "header", "sheet"))
+    return _read(file, tuple(columns or ()), *layout)
+
+
+def _check(resample: bool, n_samples: int = 0, n_components: int = 0, **given: Any) -> None:
+    table, note = _table(**given)
+    if not resample and (n_samples > len(table) or n_components > table.shape[1]):
+        raise ValueError(
+            f"the file has {len(table)} rows of {table.shape[1]} numeric columns, "
+            f"and {n_samples} of {n_components} are asked for. {note}"
+        )
+
+
+@builtin(revision=2, check=_check, note=lambda **given: _table(**given)[1])
+def csv(
+    rng: Rng,
+    size: Size,
+    file: Path,
+    columns: Sequence[str] | None = None,
+    resample: bool = True,
+    separator: Separator | None = None,
+    decimal: DecimalMark | None = None,
+    header: Header | None = None,
+    sheet: str | None = None,
+) -> Array:
+    """The numeric columns of a CSV or xlsx file in turn, each resampled, or else taken in order."""
+    table, _ = _read(file, tuple(columns or ()), separator, decimal, header, sheet)
+    if not resample:
+        return table[: size[0], : size[1]].copy()
+    return np.asarray(
+        table[rng.integers(len(table), size=size), np.arange(size[1]) % table.shape[1]]
+    )

@@ -1,0 +1,1 @@
+"""Tables as people save them: CSV files of any dialect, and Excel workbooks."""

@@ -1,0 +1,176 @@
+"""A file of measurements: where its data starts, and which columns and rows are data."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from simstudy.errors import InputError, unknown
+from simstudy.numeric import Array
+from simstudy.spreadsheet.numbers import is_blank, readings
+from simstudy.spreadsheet.reading import read_sheet
+from simstudy.spreadsheet.sheet import Row, Sheet, heading
+
+_FAULTY = re.compile(r"[-+]?inf(inity)?|#.+[!?]|[\W\d]*\d[\W\d]*", re.IGNORECASE)
+_CURRENCY = "[$\u00a3\u00a5\u20ac]"
+_IDENTIFIER = re.compile(r"(.+_)?(id|index|row|no|nr|#)\.?")
+_DATE = re.compile("(.+_)?(date|datetime|timestamp)")
+_TOTAL = r"^(grand |sub-?)?totals?:?$"
+_SUMMARY = re.compile(r"(sum|mean|average|median|sd):?", re.IGNORECASE)
+# A first column that counts up through this many rows is their number, whatever it is called.
+LONG_COUNT = 10
+SHOWN_COLUMNS = 12
+
+
+def read_data(
+    file: Path, wanted: Sequence[str], header: bool | int | None, **layout: str | None
+) -> tuple[Array, str]:
+    """Return the numbers, and a note of what was taken and what was left out.
+
+    `header` is its line, or true for the first row, or false or 0 for none.
+    """
+    guess = partial(_guessed_start, is_stated=bool(layout["separator"] or layout["decimal"]))
+    find_start = guess if header is None else partial(_stated_start, header)
+    sheet = read_sheet(file.name, file.read_bytes(), find_start, "two rows of numbers", **layout)
+    left_out = (
+        {} if wanted else {i: why for i in range(len(sheet.header)) if (why := _no_data(sheet, i))}
+    )
+    chosen = [_position(sheet, name) for name in wanted]
+    chosen = chosen or [index for index in range(len(sheet.header)) if index not in left_out]
+    reasons = [
+        f"'{sheet.header[index] or index + 1}', {why}"
+        for index, why in left_out.items()
+        if why != "empty"
+    ]
+    omitted = f" Left out: {'; '.join(reasons[:SHOWN_COLUMNS])}." if reasons else ""
+    if not chosen:
+        raise InputError(f"{file.name} has no column of data.{omitted}")
+    _refuse_labelled_total(sheet, chosen)
+    table = np.column_stack([sheet.numbers(index) for index in chosen])
+    _refuse_sum(sheet, table)
+    names = [sheet.header[index] for index in chosen]
+    listed = ", ".join(names if len(names) <= SHOWN_COLUMNS else [*names[:3], "...", names[-1]])
+    headless = ", which have no header" if sheet.header == _numbered(len(sheet.header)) else ""
+    rows = f"{len(table):,} rows, lines {sheet.lines[0]:,} to {sheet.lines[-1]:,}"
+    return table, f"Of {file.name}, took {rows}, of the columns {listed}{headless}.{omitted}"
+
+
+def _numbered(count: int) -> list[str]:
+    return [str(number) for number in range(1, count + 1)]
+
+
+def _stated_start(header: bool | int, rows: list[Row]) -> tuple[list[str], int] | None:
+    lines = [line for line, _ in rows]
+    if header and header is not True and header not in lines:
+        return None
+    start = 0 if not header else 1 if header is True else lines.index(header) + 1
+    if not any(readings(cell) for _, cells in rows[start : start + 1] for cell in cells):
+        return None
+    return _named(rows[start - 1][1], rows[start:]) if start else _numbered(len(rows[0][1])), start
+
+
+def _guessed_start(rows: list[Row], *, is_stated: bool) -> tuple[list[str], int] | None:
+    """The header is the last row above the numbers. With none, columns are called 1, 2, ..."""
+    for start, ((line, cells), (_, below)) in enumerate(pairwise(rows)):
+        header = rows[start - 1][1] if start else []
+        if not _is_data(cells, header, below):
+            continue
+        is_doubtful = not (is_stated or "," in "".join(header))
+        if is_doubtful and _may_be_two_columns(rows[start:], has_header=bool(start)):
+            advice = "give the `separator`" if start else "add a header, or give the `separator`"
+            raise InputError(f"line {line} may be two columns, or have a decimal comma; {advice}")
+        if start:
+            is_title = len(header) == 1 < len(cells) and not _has_row_names(header, rows[start:])
+            return None if is_title else (_named(header, rows[start:]), start)
+        return _numbered(max(len(cells) for _, cells in rows)), 0
+    return None
+
+
+def _may_be_two_columns(rows: list[Row], *, has_header: bool) -> bool:
+    """Under one heading, the first of two could only be R's row numbers."""
+    texts = [cells[0] for _, cells in rows if len(cells) == 1]
+    if len(texts) < len(rows) or not all(re.fullmatch(r"-?\d+(,-?\d+)?", text) for text in texts):
+        return False
+    firsts = [text.partition(",")[0] for text in texts if "," in text]
+    return len(rows) > 2 and firsts == _numbered(len(rows)) if has_header else bool(firsts)
+
+
+def _is_data(cells: list[str], above: list[str], below: list[str]) -> bool:
+    """A row with a faulty value must not pass for the header, or it would be dropped unseen."""
+    places = [index for index, cell in enumerate(below[: len(cells)]) if readings(cell)]
+    filled = [cells[index] for index in places if cells[index]]
+    numbers = list(filter(readings, filled))
+    words = [c for c in filled if not (c in numbers or is_blank(c) or _FAULTY.fullmatch(c))]
+    if not (words and numbers):
+        return bool(filled) and not words
+    # A header may hold a year or the like beside its words.
+    has_header = all(index < len(above) and above[index] for index in places)
+    return has_header or not all(map(str.isdigit, numbers))
+
+
+def _has_row_names(header: list[str], rows: list[Row]) -> bool:
+    """R writes them with no heading, and no separator in its place."""
+    names = [cells[0] for _, cells in rows]
+    are_names = names == _numbered(len(names)) or not any(map(readings, names))
+    return are_names and all(len(cells) == len(header) + 1 for _, cells in rows)
+
+
+def _named(header: list[str], rows: list[Row]) -> list[str]:
+    return ["", *header] if _has_row_names(header, rows) else header
+
+
+def _position(sheet: Sheet, name: str) -> int:
+    headings = list(map(heading, sheet.header))
+    if headings.count(heading(name)) > 1:
+        raise InputError(f"the column '{name}' is there twice")
+    if heading(name) not in headings:
+        raise InputError(unknown("column", name, sheet.header))
+    return headings.index(heading(name))
+
+
+def _no_data(sheet: Sheet, index: int) -> str | None:
+    """Return why a column is left out. One with some numbers is data, and its faults are named."""
+    cells, name = sheet.columns[index], heading(sheet.header[index])
+    if (first := pc.index(pc.not_equal(cells, ""), True).as_py()) < 0:
+        return "empty"
+    if not (is_number := sheet.is_number(index)).any():
+        example = cells[first].as_py()
+        if readings(re.sub(_CURRENCY, "", example).strip()):
+            problem = f"'{example}' has a currency sign; remove those, or list the other `columns`"
+            raise sheet.error(sheet.lines[first], problem)
+        return f"which holds text such as '{example[:20]}'"
+    if not name:
+        return "which has no heading"
+    if _DATE.fullmatch(name):
+        return "which holds dates"
+    is_named, top = _IDENTIFIER.fullmatch(name), cells[:LONG_COUNT].to_pylist()
+    may_count = index == 0 and len(top) == LONG_COUNT and all(map(str.isdigit, top))
+    if is_number.all() and (is_named or may_count):
+        steps = np.diff(values := sheet.numbers(index))
+        if (values % 1 == 0).all() if is_named else (steps == 1).all():
+            return "which numbers the rows"
+    return None
+
+
+def _refuse_labelled_total(sheet: Sheet, chosen: list[int]) -> None:
+    for index in (index for index in range(len(sheet.header)) if index not in chosen):
+        cells = sheet.columns[index]
+        row = pc.index(pc.match_substring_regex(cells, _TOTAL, ignore_case=True), True).as_py()
+        last = cells[-1].as_py()
+        if row < 0 and _SUMMARY.fullmatch(last) and pc.index(cells, last).as_py() == len(cells) - 1:
+            row = len(cells) - 1
+        if row >= 0:
+            raise sheet.error(
+                sheet.lines[row], f"'{cells[row]}' sums up other rows; remove that row"
+            )
+
+
+def _refuse_sum(sheet: Sheet, table: Array) -> None:
+    above, last = table[:-1], table[-1]
+    is_telling = ((above != 0).sum(axis=0) >= 3) & (abs(last) > abs(above).max(axis=0, initial=0))
+    if is_telling.any() and np.allclose(above.sum(axis=0), last, rtol=1e-6, atol=0):
+        raise sheet.error(sheet.lines[-1], "this row is the total of those above; remove it")
