@@ -13,13 +13,13 @@ import simstudy
 from simstudy.analysis.uncertainty import average_or_rate
 from simstudy.model.outline import StoredPrecision
 
-STUDIES, AT_ONCE, POPULATION = 1000, 50, 400_000
+STUDIES, AT_ONCE, POPULATION = 1000, 50, 300_000
 
 
-def fitted(source, n_samples, n_components):
+def fitted(source, n_samples, n_components, count=POPULATION):
     grid = {"source": source, "n_samples": n_samples, "n_components": n_components}
     with tempfile.TemporaryDirectory() as out:
-        study = {"grid": grid, "replications": POPULATION, "keep_estimates": False}
+        study = {"grid": grid, "replications": count, "keep_estimates": False}
         return simstudy.run(study, out, figures=False, quiet=True).replications
 
 
@@ -28,7 +28,7 @@ def rate(share):
 
 
 def studies(rng, population, goal):
-    """Yield, for some studies at a time, each rule's counts and whether its intervals cover."""
+    """Yield the counts at which each rule stops some studies, and whether they cover."""
     truth, values = population.mean(), rng.choice(population, (AT_ONCE, goal.max))
     is_open = {rule: np.ones(AT_ONCE, dtype=bool) for rule in ("plain", "ours")}
     for count in goal.checkpoints():
@@ -55,7 +55,7 @@ def main():
     cauchy, heavy, light = (
         fitted("t(df=1)", 5000, 2),
         fitted("t(df=2)", 1000, 2),
-        fitted("exponential", 100, 5),
+        fitted("exponential", 100, 5, 20_000),
     )
     cases = {
         "c_max, t(df=1), n = 5,000, k = 2": (cauchy["c_max"], 5e-5),

@@ -1,8 +1,7 @@
 description: >
   The benchmark of Bach and Jordan, J. Mach. Learn. Res. 3 (2002): two sources of each of 18 densities,
   and sources of random densities under a growing share of outliers. Add a method as one more line.
-  Look for kurtosis failing under outliers, and every method struggling with the densities that are
-  nearest the normal. It needs the picard extra.
+  Look for kurtosis failing under a few outliers, and tanh on the skewed mixtures j and q. It needs the picard extra.
 seed: 2013
 replications: 500
 grid:

@@ -35,6 +35,8 @@ def moments(values: pd.DataFrame) -> Moments:
         found = {
             "n_used": count,
             "mean": mean,
+            "lowest": lowest,
+            "highest": highest,
             "sd": sd,
             "mcse": sd / np.sqrt(count),
             # The normal-theory error of an SD is several times too small for skewed metrics.

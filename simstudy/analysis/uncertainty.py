@@ -12,6 +12,8 @@ from simstudy.analysis.moments import Z_95, Moments, moments, moments_of_rates
 SD_KNOWN_TO = 0.1
 # A quantile's is, once this many values lie on either side of it.
 BEYOND_A_QUANTILE = 25
+# The mean of this many values is taken to lie within their range.
+SHOWS_ITS_RANGE = 30
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,10 @@ def _from(estimate: pd.DataFrame, found: Moments) -> Measured:
     def end(quantile: pd.DataFrame) -> pd.DataFrame:
         # This is (cbrt(1 + 6 lean shifted) - 1) / (2 lean), written to hold at a lean of 0 too.
         root = np.cbrt(1 + 6 * lean * (shifted := quantile - lean))
-        return estimate - mcse * 3 * shifted / (root * root + root + 1)
+        shift = -mcse * 3 * shifted / (root * root + root + 1)
+        # One huge value would else put a positive metric's lower end below zero.
+        within = shift.clip(found["lowest"] - found["mean"], found["highest"] - found["mean"])
+        return estimate + shift.mask(count >= SHOWS_ITS_RANGE, within)
 
     is_constant = sd <= 1e-12 * found["mean"].abs()
     is_settled = (found["sd_mcse"] <= SD_KNOWN_TO * sd) | is_constant

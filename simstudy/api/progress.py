@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from simstudy.report.terminal import duration
 
+TIMED_SECONDS = 0.2
 FIRST_LINE_SECONDS = 10.0
 LONGEST_SILENCE_SECONDS = 300.0
 
@@ -45,8 +46,8 @@ class Meter:
     def update(
         self, rows_done: int, rows_left: int, seconds_done: float, seconds_left: float
     ) -> None:
-        if not seconds_done:
-            self._started = monotonic()  # Time in a queue says nothing of the speed.
+        if seconds_done < TIMED_SECONDS:
+            self._started = monotonic()  # Queueing and compiling say nothing of the speed.
             return
         elapsed = monotonic() - self._started
         # The cost of what is left is an estimate, and may be far too low while few rows are timed.

@@ -99,6 +99,7 @@ ICA = Experiment(
         "outliers": "Share of outliers",
         "outlier_size": "Size of outliers, in SDs",
         "method": "Method",
+        "metric": "Metric",
         "c_cross": "C_cross",
         "c_max": "C_max",
         "amari": "Amari index",

@@ -219,8 +219,9 @@ def scale_values(ax: Axes, values: Any, *, is_upright: bool = True) -> None:
     axis = ax.yaxis if is_upright else ax.xaxis
     if wants_log(values, 15):
         (ax.set_yscale if is_upright else ax.set_xscale)("log")
-        is_wide = np.nanmax(values) > (300 if is_upright else 40) * np.nanmin(values)
-        axis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 2, 5)))
+        is_wide = np.nanmax(values) > 300 * np.nanmin(values)
+        between = (1, 2, 5) if is_upright else (1, 3)
+        axis.set_major_locator(LogLocator(subs=(1,) if is_wide else between))
         axis.set_major_formatter(FuncFormatter(_plain))
         axis.set_minor_formatter(NullFormatter())
     elif not is_upright:

@@ -18,7 +18,7 @@ from simstudy.report.text import shown
 Names = str | Sequence[str] | None
 # A dimension goes across by default only if this share of the cells is then filled.
 LEAST_FILLED = 0.7
-MAX_METHODS_ACROSS = 6
+MAX_METHODS_ACROSS, MAX_TABLES = 6, 24
 
 
 def tables(
@@ -86,7 +86,7 @@ def _arrange_means(
     split = [name for name in analysis.columns.values() if name in free and name not in columns]
     while split and (n_tables := _count(cells, split)) > 1:
         is_scattered = _count(cells, split + rows) < n_tables * _count(cells, rows) / 2
-        if n_tables <= layout.MAX_PANELS and not is_scattered:
+        if n_tables <= MAX_TABLES and not is_scattered:
             break
         rows.insert(0, split.pop())
     rows += [name for name in methods if name not in columns]
@@ -129,7 +129,7 @@ def _arrange_measures(
     split = []
     if "metric" not in rows + columns:
         n_measures = cells.groupby("metric")[MEASURE].nunique()
-        if len(n_measures) == 1 or (n_measures.min() > 1 and len(n_measures) <= layout.MAX_PANELS):
+        if len(n_measures) == 1 or (n_measures.min() > 1 and len(n_measures) <= MAX_TABLES):
             split = (
                 ["metric"]
                 if len(analysis.metrics) > 1 or analysis.metrics != [*n_measures.index]
