@@ -13,4 +13,3 @@ grid:
   n_samples: [100, 1000, 5000, 10000]
   n_components: [2, 5, 10]
 reference: kapelner2013.csv
-tables: {digits: 4}

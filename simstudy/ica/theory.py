@@ -103,7 +103,7 @@ def cramer_rao(sources: Sequence[Any]) -> float:
     _require_moments(laws := _laws(sources), 2)
     informations = [law.information or 0.0 for law in laws]
     if not all(informations):
-        raise NoLimit("a source's density is not smooth, so there is no bound")
+        raise NoLimit("a source's density is not smooth")
     if sum(each < 1 + TINY for each in informations) > 1:
         raise NoLimit("two sources are normal")
     return sum(j / (i * j - 1) for i, j in permutations(informations, 2))
@@ -170,9 +170,7 @@ def _fastica(
         raise NoLimit(f"to the contrast {contrast}, two sources look normal")
     if algorithm == "deflation":
         if abs(pull).min() < TINY or np.ptp(ratios := noise / pull**2) > TINY * ratios.max():
-            raise NoLimit(
-                "the sources are not alike, so the order in which they are found is random"
-            )
+            raise NoLimit("the sources are not alike, and are found in a random order")
         return float(len(laws) * (len(laws) - 1) * (ratios.mean() + 0.5))
     gain = means(integral) - _normal().mean_of(integral(_normal().standard))
     if (pull * gain < -(TINY**2)).any():

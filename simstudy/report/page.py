@@ -21,7 +21,7 @@ from simstudy.store.provenance import RunRecord
 
 OPEN_ROWS = 60
 MAX_LISTED = 500
-MAX_LEVELS = 12
+MAX_NUMBERS, MAX_NAMES = 12, 60
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("simstudy.report"),
@@ -83,23 +83,22 @@ def page(
 
 
 def _theory(analysis: Analysis, digits: int | None) -> dict[str, Any] | None:
-    """Return a listing with a column for each of theory's names, which has its value or reason."""
+    """Return a listing with a column for each of theory's names. Reasons are notes under it."""
     if (frame := theory.theory(analysis)).empty:
         return None
-    values = (
-        frame[theory.VALUE].astype(object).where(frame[theory.REASON] == "", frame[theory.REASON])
-    )
+    reasons = [reason for reason in frame[theory.REASON].unique() if reason]
+    pointers = frame[theory.REASON].map({reason: f"[{n}]" for n, reason in enumerate(reasons, 1)})
+    frame[theory.VALUE] = frame[theory.VALUE].astype(object).where(pointers.isna(), pointers)
     on = ["scenario", "method", "metric", "mean", "mcse"]
-    wide = frame.assign(**{theory.VALUE: values}).pivot(
-        index=on, columns=theory.NAME, values=theory.VALUE
-    )
+    wide = frame.pivot(index=on, columns=theory.NAME, values=theory.VALUE)
     wide = wide[frame[theory.NAME].unique()].reset_index()
-    return _listing(without_positions(analysis.named(wide)), digits, analysis)
+    notes = [f"[{number}] None, since {reason}." for number, reason in enumerate(reasons, 1)]
+    return _listing(without_positions(analysis.named(wide)), digits, analysis) | {"notes": notes}
 
 
 def _levels(column: pd.Series) -> str:
     levels = [shown(level) for level in column.unique()]
-    if len(levels) > MAX_LEVELS:
+    if len(levels) > (MAX_NUMBERS if column.dtype.kind in "iuf" else MAX_NAMES):
         return f"{', '.join(levels[:3])}, ..., {levels[-1]} ({len(levels):,} levels)"
     return ", ".join(levels)
 
@@ -154,18 +153,21 @@ def _listing(
     """The first rows of a frame as text, without the factors that never change."""
     factors = [name for name in analysis.levels if name in frame] if analysis else []
     frame = frame.drop(columns=[name for name in factors if frame[name].nunique() == 1])
+    titles = analysis.outline.titles if analysis else {}
+    if analysis and len(analysis.methods) == 1:
+        frame = frame.drop(columns="method")
 
     def text(name: str, value: Any) -> str:
         is_result = isinstance(value, float) and name not in factors
         if not is_result:
-            return shown(value)
+            return shown(titles.get(value, value) if name == "metric" else value)
         if name == "z" or digits is not None:
             return number(value, 2 if name == "z" else digits or 0)
         return "" if np.isnan(value) else f"{value:z#.4g}"
 
     records = frame.head(MAX_LISTED).to_dict("records")
     return {
-        "head": list(frame),
+        "head": [titles.get(name, name) for name in frame],
         "rows": [[text(*item) for item in record.items()] for record in records],
         "total": len(frame),
     }

@@ -34,7 +34,7 @@ def writer_for(cells: pd.DataFrame, digits: int | None) -> Callable[[float], str
     sizes, errors = cells[ESTIMATE].abs(), cells["mcse"]
     # What varies only by rounding has no error to speak of.
     is_real = errors > 1e-12 * sizes
-    if digits is None and is_real.any() and ("sd" not in cells or sizes.max() >= 1000):
+    if digits is None and is_real.any() and ("sd" not in cells or sizes.max() >= 100):
         digits = max(_for_two_figures(errors[is_real].median()), 0)
     elif digits is None:
         steadiest = cells.get("sd", errors)[is_real].median()
