@@ -26,7 +26,7 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> str:
     names = list(known)
     problem = f"unknown {kind} '{word[:60]}'"
     # Among a few names a far-fetched guess misleads, and they can all be listed.
-    cutoff = 0.7 if len(names) <= 8 else 0.6
+    cutoff = 0.65 if len(names) <= 8 else 0.6
     if nearest := get_close_matches(word[:60].lower(), names, n=1, cutoff=cutoff):
         return f"{problem}; did you mean '{nearest[0]}'?"
     if not names:

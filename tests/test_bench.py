@@ -141,6 +141,7 @@ def test_the_indices_can_be_had_without_scaling():
     assert mdi(*given) > 0.8
 
 
+@pytest.mark.slow
 def test_a_learning_rule_learns_from_a_small_sample_or_says_that_it_has_not():
     grid = {"source": "uniform", "n_samples": 200, "n_components": 5}
     rows = run(ica(grid=grid, methods="nonlinear_pca", metrics="mdi", replications=20)).replications
@@ -156,6 +157,7 @@ def test_small_values_get_digits_that_tell_them_apart():
     assert all(len(text.lstrip("0.")) >= 2 for text in cells.to_numpy().ravel())
 
 
+@pytest.mark.slow
 def test_no_figure_leaves_a_source_out():
     names = [f"gamma(a={a}, loc=1.5, scale=2.5)" for a in range(1, 14)]
     grid = {"source": names, "n_samples": [50, 100], "n_components": [2, 3]}

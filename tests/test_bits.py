@@ -22,7 +22,7 @@ DIGESTS = DATA / "bits.json"
 def digests(python=sys.executable, **environment):
     command = [python, "-m", "simstudy", "run", DATA / "bits.yaml", "--workers=0", "--no-figures"]
     subprocess.run(command, check=True, env=os.environ | environment, stdout=subprocess.DEVNULL)
-    rows = simstudy.load("results/bits").replications.drop(columns=["seconds", "run"])
+    rows = simstudy.load("results/bits").replications.drop(columns=["seconds", "run", "message"])
     texts = {"rows": rows.to_csv(float_format=float.hex).encode()}
     texts["summary"] = Path("results/bits/summary.csv").read_bytes()
     return {name: hashlib.sha256(text).hexdigest() for name, text in texts.items()}

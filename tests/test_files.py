@@ -108,6 +108,11 @@ def test_run_and_plan_say_what_they_took(capsys):
     run(spec)
     assert note in capsys.readouterr().out.splitlines()
     assert note in simstudy.plan(spec).notes
+    timed = "time,x,y,z\n" + "".join(f"{i / 10},{i % 3},{i % 4},\n" for i in range(12))
+    (note,) = open_study(study(timed)).notes
+    assert (
+        "columns x, y. Left out: 'time', which goes up in even steps; 'z', which is empty" in note
+    )
     assert "1, 2, which have no header" in open_study(study("400,410\n1,2\n3,4.5\n")).notes[0]
 
 

@@ -34,7 +34,7 @@ def test_each_parameter_and_result_is_explained(name):
     if not inspect.isfunction(thing) and not hasattr(thing, "__dataclass_fields__"):
         return
     signature = inspect.signature(thing)
-    entries = re.findall(r"^([\w, ]+)(?: : .+)?\n    \S", text, re.MULTILINE)
+    entries = re.findall(r"^\**([\w, ]+)(?: : .+)?\n    \S", text, re.MULTILINE)
     explained = {word for entry in entries for word in entry.split(", ")}
     assert {key for key in signature.parameters if key != "self"} <= explained
     assert signature.return_annotation is None or "Returns\n---" in text

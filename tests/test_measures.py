@@ -1,13 +1,14 @@
 """The measures against published values, plain restatements, and their own repeated use."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import DATA, ROOT, cli, run, write
+from support import DATA, ROOT, cli, run, tool, write
 
 import simstudy
 from simstudy import Estimate, InputError, Sample
@@ -186,6 +187,7 @@ def test_coefficients_are_terms_by_name_or_by_position_and_a_new_measure_needs_n
     assert set(pd.read_csv("out/measures.csv")["measure"]) == {"quantile(q=0.1)", "quantile(q=0.9)"}
 
 
+@pytest.mark.slow
 def test_terms_stand_beside_metrics_also_when_scored_again():
     run(study("t"))
     results = run(study("t", metrics="m.py:distance"))
@@ -221,6 +223,7 @@ def test_a_faulty_estimate_is_a_failed_row_with_the_cause(estimate, truth, messa
         raise trace.errors[0]
 
 
+@pytest.mark.slow
 def test_a_users_measure_has_a_seeded_bootstrap_error_and_is_read_without_its_code():
     measures = ["mean", "m.py:average", {"name": "m.py:trimmed", "cut": 0.2}, "m.py:broken"]
     results = run(spec := study("t", measures=measures))
@@ -256,17 +259,18 @@ def test_a_faulty_measure_is_refused_before_any_work(changes, message):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_precision_may_name_a_measure():
-    goal = {"mcse": {"coverage": 0.012, "rmse": 0.02}, "min": 100}
+    goal = {"mcse": {"coverage": 0.007, "rmse": 0.02}, "min": 100}
     results = run(study("t", replications=goal))
     errors, count = by_measure(results, "t", "mcse")["estimate"], len(results.replications)
-    assert (errors["coverage"] <= 0.012, errors["rmse"] <= 0.02, results.remarks) == (
+    assert (errors["coverage"] <= 0.007, errors["rmse"] <= 0.02, results.remarks) == (
         True,
         True,
         [],
     )
     sooner = by_measure(run(study("t", replications=int(count / 1.25))), "t", "mcse")["estimate"]
-    assert sooner["coverage"] > 0.012
+    assert sooner["coverage"] > 0.007
 
 
 def test_a_method_may_be_excluded_from_a_scenario():
@@ -301,7 +305,37 @@ def test_the_bundled_example_agrees_with_its_authors():
     assert (list(table), len(table)) == (["exponential", "weibull", "cox"], 16)
     drawn = {path.stem for path in Path("out/figures").glob("*.pdf")}
     assert {"theta-lollipop", "theta-zip", "theta-bias-nested_loop"} <= drawn
+    head = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
+    write(
+        "paper.tex", head + results.latex() + results.latex(measure="coverage") + r"\end{document}"
+    )
+    done = subprocess.run([tool("pdflatex"), "-halt-on-error", "paper.tex"], capture_output=True)
+    assert (done.returncode, b"Overfull" in done.stdout) == (0, False)
     assert results.compare("out/measures.csv").table["z"].max() == 0
     shifted = pd.read_csv("mine/morris2019.csv", skiprows=1).eval("estimate = estimate + 9 * mcse")
     shifted.to_csv("shifted.csv", index=False)
     assert not results.compare("shifted.csv").agrees
+
+
+def test_a_methods_own_interval_has_one_level():
+    results = run(study("ranged", measures=["coverage(level=0.9)", "coverage(level=0.5)"]))
+    assert list(results.measures["measure"]) == ["coverage(level=0.9)"]
+    assert "There is no coverage(level=0.5)" in " ".join(results.remarks)
+
+
+def test_odd_names_and_equal_methods():
+    code = """
+from simstudy import Estimate, Sample
+def generate(rng, term, measure, estimate):
+    return Sample(1e-6 * rng.normal(size=2), {"intercept": 0, "x": 0})
+def fit(data, rng, se): return Estimate({"const": data[0], "x": data[1]}, se=se)
+"""
+    write("odd.py", code)
+    grid = {"term": [1, 2], "measure": "a", "estimate": 3}
+    methods = {"name": "odd.py:fit", "se": [1, 2]}
+    results = run({"experiment": "odd.py:generate", "grid": grid, "methods": methods})
+    assert results.remarks == ["The truth names no const, so that has no bias or coverage."]
+    assert results.differences()["mcse"].max() == 0
+    assert list(results.table("x", where={"se": 2})) == ["fit(se=2)"]
+    for name in ("summary", "measures"):
+        assert results.compare(f"out/{name}.csv").table["z"].max() == 0

@@ -119,6 +119,7 @@ def test_a_rare_event_goes_on_and_never_has_an_error_of_zero():
     assert results.compare(reference).agrees
 
 
+@pytest.mark.slow
 def test_a_constant_and_a_rate_of_zero_do_not_run_to_the_maximum():
     goal = {"mcse": {"three": 1e-9}, "min": 10}
     assert len(run(careless("fixed", replications=goal)).replications) == 10

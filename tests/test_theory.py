@@ -5,6 +5,7 @@ FastICA's follow from the same authors' asymptotic variances: 3/7 for a uniform 
 1 + 2 (3/7) with deflation and 1/2 + 3/7 with the symmetric scheme.
 """
 
+from math import gamma
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,13 @@ def test_the_bound_has_its_closed_form():
     for source, information in known.items():
         expected = (information + 1) / (information - 1)
         assert cramer_rao([source, stats.norm(0, 9)]) == pytest.approx(expected, rel=1e-4)
+    assert cramer_rao([stats.laplace(1e6, 1e-3)] * 2) == pytest.approx(4 / 3, rel=1e-4)
+    assert cramer_rao([stats.gamma(2.5)] * 2) == pytest.approx(10 / 24, rel=1e-3)
+    peaked = 0.49 * gamma(3 / 0.7) * gamma(2 - 1 / 0.7) / gamma(1 / 0.7) ** 2
+    assert cramer_rao([stats.gennorm(0.7)] * 2) == pytest.approx(
+        2 * peaked / (peaked**2 - 1), rel=1e-3
+    )
+    assert limit([stats.vonmises(2), stats.uniform()], "jade") > 0
     assert limit([stats.bernoulli(0.5)] * 2, fastica) == pytest.approx(1)
 
 
@@ -92,6 +100,10 @@ def test_the_bound_has_its_closed_form():
         ([stats.expon(), stats.laplace()], None, {}, "not smooth"),
         ([stats.gamma(1.8), stats.laplace()], None, {}, "not smooth"),
         ([stats.poisson(3), stats.laplace()], None, {}, "not smooth"),
+        ([stats.gennorm(0.5)] * 2, None, {}, "not smooth"),
+        ([stats.beta(5, 2)] * 2, None, {}, "not smooth"),
+        ([stats.t(-1)] * 2, "jade", {}, "outside the range"),
+        ([stats.uniform()] * 2, "fastica", {"algoritm": "symmetric"}, "did you mean 'algorithm'"),
         ([stats.norm()] * 2, None, {}, "two sources are normal"),
     ],
 )

@@ -257,7 +257,11 @@ class Analysis:
     def _paired_with(self, base: int) -> pd.DataFrame:
         def compute(values: Values) -> dict[str, pd.DataFrame]:
             subtracted = values.of_baseline(self.methods[base], "estimate")
-            return moments_of_rates(values.estimate - subtracted.to_numpy())
+            differences = values.estimate - subtracted.to_numpy()
+            found = moments_of_rates(differences)
+            # Two estimates that are always equal are no rate, though their difference is 0.
+            is_rate = moments_of_rates(values.estimate)["is_rate"]
+            return found | {"mcse": found["mcse"].mask(~is_rate & (found["sd"] == 0), 0.0)}
 
         shown = {"difference": "mean", "sd": "sd", "mcse": "mcse", "n_pairs": "n_used"}
         wide = self.gathered(self.metrics, {name: _BLANK[name] for name in shown.values()}, compute)

@@ -24,30 +24,28 @@ def measure_called(text: str, outline: Outline) -> StoredMeasure:
     if (name := "_".join(given.pop("name").lower().split())) not in MEASURES:
         known = dict.fromkeys([*(measure.label for measure in outline.measures), *MEASURES])
         raise InputError(unknown("measure", text, known))
+    params = _checked(name, given)
+    label = format_call(name, {key: written(value) for key, value in params.items()})
+    alike = (each for each in outline.measures if (each.name, each.params) == (name, params))
+    return next(alike, StoredMeasure(label=label, name=name, params=params))
+
+
+def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters that differ from their defaults."""
     parameters = dict(list(inspect.signature(MEASURES[name]).parameters.items())[1:])
     if strange := given.keys() - parameters.keys():
         raise InputError(unknown(f"parameter of {name}", min(strange), parameters))
     params = {}
     for key, parameter in parameters.items():
-        if key not in given and parameter.default is parameter.empty:
+        if (value := given.get(key, parameter.default)) is parameter.empty:
             raise InputError(f"{name} needs a value for {key}")
-        value = given.get(key, parameter.default)
-        # A method's label with parameters is itself read as a call.
-        value = (
-            format_call(value.pop("name"), {k: written(v) for k, v in value.items()})
-            if isinstance(value, dict)
-            else value
-        )
+        if isinstance(value, dict) and "name" in value:  # A label with parameters was parsed too.
+            value = format_call(value.pop("name"), {k: written(v) for k, v in value.items()})
         try:
-            if (
-                value := TypeAdapter(parameter.annotation).validate_python(value)
-            ) != parameter.default:
-                params[key] = value
+            params[key] = TypeAdapter(parameter.annotation).validate_python(value)
         except ValidationError as error:
             raise InputError(f"{key} of {name}: {error.errors()[0]['msg']}") from None
-    label = format_call(name, {key: written(value) for key, value in params.items()})
-    alike = (each for each in outline.measures if (each.name, each.params) == (name, params))
-    return next(alike, StoredMeasure(label=label, name=name, params=params))
+    return {key: value for key, value in params.items() if value != parameters[key].default}
 
 
 def is_general(measure: StoredMeasure) -> bool:

@@ -19,7 +19,8 @@ from simstudy.spreadsheet.sheet import Row, Sheet, heading
 
 _OWN = ["metric", "method", "replications", "note", *STATISTICS]
 # These are ours only in a file of measures, and otherwise may be factors.
-_OF_MEASURES = ["measure", "term", "estimate", "lower", "upper"]
+_OF_MEASURES = ["measure", "estimate", "lower", "upper"]
+_SAME_AS = {"term": "metric", "estimate": "mean"}
 LIKE_A_TYPO = 0.75
 _TRUTH_VALUES = {"0": "false", "no": "false", "1": "true", "yes": "true"}
 
@@ -54,14 +55,14 @@ def read_reference(path: Path, outline: Outline) -> list[Published]:
     factors = {column: factor for factor, column in factor_columns(outline).items()}
     headings = set(map(heading, sheet.header))
     own = _OWN
-    if "measure" in headings and ("estimate" in headings or "measure" not in factors):
-        own = [*_OWN, *_OF_MEASURES]
-        factors = {f"factor_{c}" if c in _OF_MEASURES else c: name for c, name in factors.items()}
+    if "measure" in headings and ("mean" not in headings or "measure" not in factors):
+        own = [*_OWN, *_OF_MEASURES, *([] if "metric" in headings else ["term"])]
+        factors = {f"factor_{c}" if c in own else c: name for c, name in factors.items()}
     known = [*factors, *own]
     loose = {heading(name): name for name in known}
     header = [name if name in known else loose.get(heading(name), name) for name in sheet.header]
     if own is not _OWN:
-        header = [{"term": "metric", "estimate": "mean"}.get(name, name) for name in header]
+        header = [_SAME_AS.get(name, name) if name in own else name for name in header]
     if twice := next((name for name in header if name in known and header.count(name) > 1), None):
         raise InputError(f"{path}: the column '{twice}' is there twice")
     # Other columns are passed over, but a misspelt factor would then be taken at its default.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from simstudy.analysis import stopping
 from simstudy.analysis.frames import ABSENT, Analysis
-from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured
+from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured, one_measure
 from simstudy.model.outline import Outline, StoredPrecision
 from simstudy.model.rows import CAVEAT, NOT_CONVERGED, TRIAL
 
@@ -50,6 +50,18 @@ def _absent(analysis: Analysis) -> list[str]:
     return _first(lines, "such values")
 
 
+def _without_truth(analysis: Analysis) -> list[str]:
+    """Where the other terms have one, its name is likely spelt otherwise."""
+    terms = [name for name in analysis.metrics if name in analysis.current.terms]
+    if len(terms) < 2:
+        return []
+    judged = set(measured(analysis, "bias", terms)["metric"])
+    estimated = set(analysis.cells.query("n_used > 0")["metric"])
+    lacking = [term for term in terms if term in estimated - judged]
+    line = f"The truth names no {', '.join(lacking[:SHOWN])}, so that has no bias or coverage."
+    return [line] if judged and lacking else []
+
+
 def _unmeasured(analysis: Analysis) -> list[str]:
     if not (measures := analysis.outline.measures):
         return []
@@ -61,7 +73,7 @@ def _unmeasured(analysis: Analysis) -> list[str]:
         if estimates.empty:
             lines.append(f"There is no {measure.label}, since no method returns what it needs.")
         elif measure.own and (blank := estimates.isna().sum()):
-            why = next(problems, "Only `run` calls your code, and the rows have changed since")
+            why = next(problems, "The `run` that writes the report computes it")
             lines.append(f"{measure.label} has no value in {blank:,} cells. {why}.")
     return lines
 
@@ -106,7 +118,7 @@ def failures(analysis: Analysis) -> list[str]:
 def remarks(analysis: Analysis) -> list[str]:
     tally, outline, lines = analysis.tally, analysis.outline, failures(analysis)
     if analysis.metrics:
-        lines += _absent(analysis) + _unmeasured(analysis)
+        lines += _absent(analysis) + _without_truth(analysis) + _unmeasured(analysis)
     if unconverged := tally.loc[tally["status"] == NOT_CONVERGED, "count"].sum():
         lines.append(
             f"{unconverged:,} of {analysis.n_rows:,} fits did not converge. "
@@ -132,7 +144,11 @@ def remarks(analysis: Analysis) -> list[str]:
             for scenario in analysis.capped
         ]
         named = stopping.targets(analysis.current, goal).items()
-        unmet = [name for name, (_, numbers, _) in named if name and not numbers]
+        unmet = [
+            name
+            for name, (measure, numbers, _) in named
+            if name and one_measure(analysis, measure, numbers).empty
+        ]
         lines += [
             f"No method returned '{name}', so its precision was not met." for name in sorted(unmet)
         ]

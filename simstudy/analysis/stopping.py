@@ -72,25 +72,17 @@ def targets(
     mean = measure_called("mean", current.outline)
     if not isinstance(goal.mcse, dict):
         return {"": (mean, metrics, goal.mcse)}
+    # Times differ from run to run, so they decide nothing.
+    numbers = [each for each in (*metrics, *other_numbers(current)) if each != "seconds"]
     found = {}
     for name, target in goal.mcse.items():
-        # Times differ from run to run, so they decide nothing.
-        numbers = [each for each in (*metrics, *other_numbers(current)) if each != "seconds"]
-        if name in numbers:
-            found[name] = mean, [name], target
-        elif _is_measure(name):
-            measure = measure_called(name, current.outline)
-            if of := measure.params.get("of"):
-                found[name] = measure, [each for each in numbers if each == of], target
-            else:
-                is_wanted = is_general(measure)
-                found[name] = (
-                    measure,
-                    [m for m in metrics if is_wanted or m in current.terms],
-                    target,
-                )
+        if name in numbers or not _is_measure(name):
+            measure, wanted = mean, {name}
+        elif of := (measure := measure_called(name, current.outline)).params.get("of"):
+            wanted = {of}
         else:
-            found[name] = mean, [], target
+            wanted = set(metrics) if is_general(measure) else current.terms
+        found[name] = measure, [each for each in numbers if each in wanted], target
     return found
 
 
@@ -101,9 +93,9 @@ def _is_measure(name: str) -> bool:
 def check_targets(outline: Outline) -> None:
     """Refuse a precision that names what can never be measured."""
     goal, metrics = outline.replications, [metric.label for metric in outline.metrics]
-    for name in (
-        goal.mcse if isinstance(goal, StoredPrecision) and isinstance(goal.mcse, dict) else ()
-    ):
+    if isinstance(goal, int) or not isinstance(goal.mcse, dict):
+        return
+    for name in goal.mcse:
         if name in metrics or name == "converged":
             continue
         if _is_measure(name):

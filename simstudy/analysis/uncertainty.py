@@ -44,7 +44,7 @@ class Measured:
 
 
 def _from(estimate: pd.DataFrame, found: Moments) -> Measured:
-    """The interval is t's, with Hall's transformation for skewness in Willink's form."""
+    """The interval is t's, with Hall's cubic transformation for skewness."""
     from scipy.special import stdtrit
 
     count, sd, mcse = found["n_used"], found["sd"], found["mcse"]

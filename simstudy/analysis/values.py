@@ -14,6 +14,7 @@ from simstudy.model.rows import DIAGNOSTIC, NOT_CONVERGED, VALUE, field_key
 from simstudy.numeric import Array
 
 USUAL_LEVEL = 0.95
+_OF_INTERVALS = ("coverage", "bias_eliminated_coverage", "interval_width")
 
 
 def other_numbers(current: CurrentRows) -> list[str]:
@@ -29,6 +30,12 @@ def baseline_of(outline: Outline, name: str | None) -> int:
     if len(found) > 1:
         raise InputError(f"the baseline could be any of {', '.join(map(str, found))}")
     return labels.index(str(found[0]))
+
+
+def _own_level(outline: Outline) -> float:
+    """Return the level of the study's first measure of intervals."""
+    first = next((each for each in outline.measures if each.name in _OF_INTERVALS), None)
+    return float(first.params.get("level", USUAL_LEVEL)) if first else USUAL_LEVEL
 
 
 class Values:
@@ -109,16 +116,15 @@ class Values:
         return self.se * factors[places].reshape(df.shape)
 
     def interval(self, level: float) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """A method's own interval is taken to have `level`, unless it is `se`'s usual one."""
+        """A method's own interval serves at one level alone, and the others come from `se`."""
         own, half = (self.field("lower"), self.field("upper")), self.half_width(level).to_numpy()
-        is_own = own[0].notna().to_numpy()
+        is_own = own[0].notna().to_numpy() & (level == _own_level(self._current.outline))
         if level != USUAL_LEVEL and is_own.any():
             usual = self.half_width(USUAL_LEVEL).to_numpy()
             reaches = (abs(end.to_numpy() - self.estimate.to_numpy()) for end in own)
-            is_own = is_own & ~np.all([np.isclose(r, usual, 1e-3, 0) for r in reaches], axis=0)
-        return own[0].where(is_own, self.estimate - half), own[1].where(
-            is_own, self.estimate + half
-        )
+            is_own &= ~np.all([np.isclose(reach, usual, 1e-3, 0) for reach in reaches], axis=0)
+        lower, upper = self.estimate - half, self.estimate + half
+        return own[0].where(is_own, lower), own[1].where(is_own, upper)
 
     def _places(self, cells: Array) -> Array:
         """Return a number for each row that the same replication of every method shares."""

@@ -23,6 +23,7 @@ from simstudy.report.figures import contents
 from simstudy.report.outputs import Reporter
 from simstudy.report.tables import formats
 from simstudy.report.tables.building import Names, tables
+from simstudy.report.tables.latex import as_latex
 from simstudy.report.tables.table import Table
 from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
@@ -243,7 +244,7 @@ class Results:
             digits=digits,
             brackets=brackets,
         )
-        return "\n".join(map(formats.as_latex, made))
+        return "\n".join(map(as_latex, made))
 
     def markdown(
         self,

@@ -41,7 +41,7 @@ def _names(value: Entries, others: list[Entries]) -> list[str]:
     for other in others:
         if isinstance(other, dict) and len(other) == count:
             return list(other)
-    return [UNNAMED] if count == 1 else [f"{UNNAMED}[{index}]" for index in range(count)]
+    return [f"{UNNAMED}[{i}]" for i in range(count)] if isinstance(value, list) else [UNNAMED]
 
 
 def _by_term(name: str, entries: Entries, terms: list[str]) -> dict[str, float]:

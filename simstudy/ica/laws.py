@@ -20,7 +20,9 @@ _SHARES = special.expit(np.pi * np.sinh(_TIMES))
 _CHANCES = _SHARES / 2
 _WEIGHTS = _STEP * np.pi * np.cosh(_TIMES) * _SHARES * (1 - _SHARES) / 2
 MOST_POINTS = 1_000_000
-# The slope of the log density is read between these distances, in interquartile ranges.
+# In interquartile ranges: a tail that ends within the first is light, even if the density is
+# periodic. Otherwise the slope of the log density is read between the other two.
+NEAR = 10
 _FAR = np.array([1e15, 1e20])
 
 
@@ -43,6 +45,10 @@ class Law:
             return given
         if not hasattr(given, "ppf") or not hasattr(given, "dist"):
             raise TypeError(f"a source is a frozen distribution such as stats.t(9), not {given!r}")
+        if np.isnan(given.support()).any():
+            raise ValueError(
+                f"the parameters are outside the range of scipy.stats.{given.dist.name}"
+            )
         return cls([given])
 
     @classmethod
@@ -82,22 +88,20 @@ class Law:
         """Fisher's, for location at unit variance. None unless the density is smooth enough."""
         if not all(hasattr(part.dist, "pdf") for part in self.parts):
             return None
+        # A density may be steep at its ends and its median, so the steps shrink there.
+        ends = np.ravel([[*part.support(), part.median()] for part in self.parts])
         x, weights = self._nodes
-        ends = np.array([part.support() for part in self.parts]).ravel()
         room = abs(x[:, None] - ends).min(axis=1)
-        step = np.minimum(1e-5 * (self._sd + 1e-3 * abs(x)), room / 1000)
+        nearest = 1e-11 * max(self._sd, abs(self.mean_of(x)))
+        step = np.minimum(1e-5 * (self._sd + room / 1000), room / 100)
         with np.errstate(all="ignore"):
             above, below = x + step, x - step
-            score = (
-                self._sd * (self._log_density(above) - self._log_density(below)) / (above - below)
-            )
-        score = np.nan_to_num(score, posinf=0, neginf=0)
+            slope = (self._log_density(above) - self._log_density(below)) / (above - below)
+        score = np.where((room > nearest) & np.isfinite(slope), self._sd * slope, 0)
         squares = weights * score * score
         # A jump breaks these two identities, and an infinite integral piles up at an end.
-        is_smooth = (
-            abs(weights @ score) < 1e-3 and abs(weights @ (score * self.standard) + 1) < 1e-3
-        )
-        is_finite = squares[weights < 1e-10].sum() < 0.01 * squares.sum()
+        is_smooth = max(abs(weights @ score), abs(weights @ (score * self.standard) + 1)) < 1e-3
+        is_finite = squares[room < 1000 * nearest].sum() < 0.005 * squares.sum()
         return float(squares.sum()) if is_smooth and is_finite else None
 
     def _log_density(self, x: Array) -> Array:
@@ -126,7 +130,9 @@ def _tail_index(part: Any) -> float:
     log_density = part.logpdf if hasattr(part.dist, "pdf") else part.logpmf
     centre, width = part.median(), max(part.ppf(0.75) - part.ppf(0.25), 1e-300)
     indexes = [math.inf]
-    for side in (-1, 1):
+    for side, end in ((-1, part.ppf(1e-12)), (1, part.isf(1e-12))):
+        if abs(end - centre) < NEAR * width:
+            continue
         with np.errstate(all="ignore"):
             near, far = log_density(
                 centre + side * _FAR * (width if hasattr(part.dist, "pdf") else 1)

@@ -89,6 +89,14 @@ class Truth:
     noiseless: bool = False
     _correlations: dict[bytes, Array] = field(default_factory=dict, init=False, repr=False)
 
+    def __post_init__(self) -> None:
+        sources, mixing, data = (np.shape(each) for each in (self.sources, self.mixing, self.data))
+        if len(sources) != 2 or mixing[1:] != sources[1:] or data != (sources[0], mixing[0]):
+            raise ValueError(
+                "a Truth has sources (n_samples, k), mixing (n_channels, k) and data "
+                f"(n_samples, n_channels), not {sources}, {mixing} and {data}"
+            )
+
     @cached_property
     def source_covariance(self) -> Array:
         """The sources' sample covariance, with the divisor n."""
@@ -164,5 +172,7 @@ def _repeats(unmixing: Array, data: Array) -> list[int]:
 
 
 def lost_components(separation: Separation, truth: Any) -> str | None:
+    if truth is None:
+        raise ValueError("the generator must return simstudy.Sample(data, simstudy.ica.Truth(...))")
     is_short = isinstance(truth, Truth) and separation.n_found < np.shape(truth.sources)[1]
     return "found fewer components than there are sources" if is_short else None

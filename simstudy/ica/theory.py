@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from inspect import signature
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 
 from simstudy.errors import unknown
-from simstudy.experiment import BoundFunction
+from simstudy.experiment import BoundFunction, named
 from simstudy.ica.laws import Law, frozen, laws_of
+from simstudy.ica.methods.algebraic import fobi, jade
+from simstudy.ica.methods.fastica import fastica, sklearn_fastica
 from simstudy.numeric import Array
 
 # Quantities that differ by less than this are taken to be equal.
 TINY = 1e-6
 NAMES = ("limit", "Cramér-Rao bound")
+_METHODS = named(fastica, sklearn_fastica, jade, fobi)
 _Function = Callable[[Array], Array]
 # Each has the contrast G, its derivative g, that one's derivative, and the moments that g needs.
 _CONTRASTS: dict[str, tuple[_Function, _Function, _Function, int]] = {
@@ -43,7 +47,7 @@ def limit(sources: Sequence[Any], method: Any, **params: Any) -> float:
         One for each source. Their locations and scales do not matter.
     method : str or function
         "fastica", "sklearn_fastica", "jade" or "fobi".
-    **params
+    **params : optional
         FastICA's `algorithm` and `contrast`. Its other parameters do not change the limit.
 
     Returns
@@ -64,9 +68,13 @@ def limit(sources: Sequence[Any], method: Any, **params: Any) -> float:
     23.03
     """
     name, laws = getattr(method, "__name__", method), _laws(sources)
+    if name in _METHODS and (
+        strange := params.keys() - (known := signature(_METHODS[name]).parameters.keys())
+    ):
+        raise ValueError(unknown(f"parameter of {name}", min(strange), list(known)[2:]))
     if name in ("fastica", "sklearn_fastica"):
         return _fastica(laws, **params)
-    if name not in ("jade", "fobi"):
+    if name not in _METHODS:
         raise NoLimit(f"no formula is known for {name}")
     _require_moments(laws, 6)
     third, fourth, sixth = (
@@ -112,8 +120,16 @@ def cramer_rao(sources: Sequence[Any]) -> float:
 def _laws(sources: Sequence[Any]) -> list[Law]:
     if len(sources) < 2:
         raise ValueError("give a distribution for each source, and at least two")
-    distinct = {id(source): Law.of(source) for source in sources}
+    distinct = {id(source): Law.of(_unshifted(source)) for source in sources}
     return [distinct[id(source)] for source in sources]
+
+
+def _unshifted(source: Any) -> Any:
+    """A location far from 0 would cost digits."""
+    if not hasattr(getattr(source, "dist", None), "pdf"):
+        return source
+    shapes = {name: value for name, value in source.kwds.items() if name not in ("loc", "scale")}
+    return source.dist(*source.args[: source.dist.numargs], **shapes)
 
 
 def _require_moments(laws: list[Law], order: int) -> None:

@@ -1,12 +1,13 @@
 """Recognising a level by its content, however a reference file or `--where` spells it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from simstudy.errors import InputError, unknown
 from simstudy.model.labels import parse_label, scalar
 from simstudy.model.outline import METHODS, METRICS, Outline, Spelling
-from simstudy.model.values import Level, digest, level, same
+from simstudy.model.values import Level, digest, level, same, written
 
 MAX_DRAWINGS = 4
 
@@ -127,3 +128,13 @@ def drawn_scenarios(outline: Outline) -> dict[int, str]:
         )
         for index in list(first.values())[:MAX_DRAWINGS]
     }
+
+
+def swept_parameters(outline: Outline) -> list[str]:
+    """Return the parameters in which methods of one name differ. A factor of that name wins."""
+    seen: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for spelling in (outline.spellings[METHODS][method.label] for method in outline.methods):
+        for name, value in (spelling.defaults | spelling.params).items():
+            seen[spelling.name, name].add(written(value))
+    names = dict.fromkeys(name for (_, name), values in seen.items() if len(values) > 1)
+    return [name for name in names if name not in outline.factors]

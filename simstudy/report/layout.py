@@ -1,6 +1,5 @@
 """Which dimension of a grid goes where in a table or a figure, when the user has not said."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from simstudy.analysis.measuring import MEASURE
 from simstudy.analysis.naming import measure_called, title_of
 from simstudy.errors import InputError, unknown
 from simstudy.model.labels import format_call
-from simstudy.model.matching import named_levels, select
+from simstudy.model.matching import named_among, named_levels, select, swept_parameters
 from simstudy.model.outline import METHODS
 from simstudy.model.values import level, written
 from simstudy.report.text import shown
@@ -30,26 +29,25 @@ MARKS = {
 def restricted(
     analysis: Analysis, frame: pd.DataFrame, where: Mapping[str, Any] | None
 ) -> pd.DataFrame:
-    """The part of `frame` at the given levels of factors and of `method`."""
+    """The part of `frame` at the given levels of factors, `method` and swept parameters."""
     factor_of = {column: factor for factor, column in analysis.columns.items()}
     wanted = dict(where or {})
     if "method" in wanted:
         frame = frame[
             frame["method"].isin(named_levels(analysis.outline, METHODS, wanted.pop("method")))
         ]
+    spellings = analysis.outline.spellings[METHODS]
+    for name in wanted.keys() & swept_parameters(analysis.outline):
+        given = {
+            label: (each.defaults | each.params).get(name) for label, each in spellings.items()
+        }
+        levels = [level(value) for value in given.values() if value is not None]
+        kept = named_among(list(dict.fromkeys(levels)), {}, name, wanted.pop(name))
+        frame = frame[
+            frame["method"].isin([k for k, v in given.items() if v is None or level(v) in kept])
+        ]
     scenarios = select(analysis.outline, {factor_of.get(k, k): v for k, v in wanted.items()})
     return frame[frame[SCENARIO].isin(scenarios)]
-
-
-def swept(analysis: Analysis) -> list[str]:
-    """Return the parameters in which methods of one name differ. A factor of that name wins."""
-    seen: dict[tuple[str, str], set[str]] = defaultdict(set)
-    spellings = analysis.outline.spellings[METHODS]
-    for spelling in (spellings[label] for label in analysis.methods):
-        for name, value in (spelling.defaults | spelling.params).items():
-            seen[spelling.name, name].add(written(value))
-    names = dict.fromkeys(name for (_, name), values in seen.items() if len(values) > 1)
-    return [name for name in names if name not in analysis.columns]
 
 
 def dimension(analysis: Analysis, name: str) -> str:
@@ -58,15 +56,15 @@ def dimension(analysis: Analysis, name: str) -> str:
         return name
     if name in analysis.columns:
         return analysis.columns[name]
-    if name == "measure" or name in swept(analysis):
+    if name == "measure" or name in swept_parameters(analysis.outline):
         return f"({name})"
-    known = [*analysis.columns, "method", "metric", "measure", *swept(analysis)]
+    known = [*analysis.columns, "method", "metric", "measure", *swept_parameters(analysis.outline)]
     raise InputError(unknown("factor", name, known))
 
 
 def with_parameters(analysis: Analysis, frame: pd.DataFrame, used: Collection[Any]) -> pd.DataFrame:
     """Give each swept parameter that is `used` a column, and take it out of the methods' labels."""
-    if not (names := [name for name in swept(analysis) if f"({name})" in used]):
+    if not (names := [name for name in swept_parameters(analysis.outline) if f"({name})" in used]):
         return frame
     spellings = [analysis.outline.spellings[METHODS][label] for label in analysis.methods]
     labels = []
@@ -93,7 +91,7 @@ def levels(frame: pd.DataFrame, column: str) -> list[Any]:
 def titles(analysis: Analysis, frame: pd.DataFrame) -> dict[str, str]:
     """Return the readable names of the dimensions, the metrics and the frame's measures."""
     outline = analysis.outline
-    found = {f"({name})": name for name in [*swept(analysis), "measure"]}
+    found = {f"({name})": name for name in [*swept_parameters(analysis.outline), "measure"]}
     found |= {column: outline.titles.get(name, column) for name, column in analysis.columns.items()}
     labels = frame[MEASURE].unique() if MEASURE in frame else ()
     measures = {f"{MEASURE} {label}": title_of(measure_called(label, outline)) for label in labels}
@@ -160,4 +158,14 @@ def in_order(frame: pd.DataFrame, columns: Sequence[str]) -> list[tuple[Any, ...
     return sorted(
         set(keys(frame, columns)),
         key=lambda key: [place[each] for place, each in zip(places, key, strict=True)],
+    )
+
+
+def why_empty(analysis: Analysis) -> str:
+    if not analysis.n_rows:
+        return "there are no results yet"
+    if analysis.n_failed == analysis.n_rows:
+        return f"there are no results yet, since all {analysis.n_rows:,} rows failed; see `remarks`"
+    return (
+        "nothing has such a value: the measure may be of another metric, or need an `se` or a truth"
     )

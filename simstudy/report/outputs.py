@@ -25,6 +25,7 @@ from simstudy.report import page
 from simstudy.report.figures.files import figure_files
 from simstudy.report.tables import formats
 from simstudy.report.tables.building import tables
+from simstudy.report.tables.latex import as_latex
 from simstudy.report.tables.table import Table
 from simstudy.report.terminal import Say
 from simstudy.report.text import as_csv, file_stem
@@ -99,7 +100,7 @@ class Reporter:
         for table in [*self.tables, *self._common_tables]:
             title = " ".join(filter(None, ["common" if table.is_common else "", table.named.title]))
             stem = f"tables/{file_stem(title or 'table', taken)}"
-            yield Output(f"{stem}.tex", formats.as_latex(table).encode())
+            yield Output(f"{stem}.tex", as_latex(table).encode())
             yield Output(f"{stem}.md", formats.as_markdown(table).encode())
             yield Output(f"{stem}.csv", formats.as_table_csv(table))
         if len(theory := theory_table(analysis)):

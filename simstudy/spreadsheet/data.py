@@ -21,9 +21,10 @@ _IDENTIFIER = re.compile(r"(.+_)?(id|index|row|no|nr|#)\.?")
 _DATE = re.compile("(.+_)?(date|datetime|timestamp)")
 _TOTAL = r"^(grand |sub-?)?totals?:?$"
 _SUMMARY = re.compile(r"(sum|mean|average|median|sd):?", re.IGNORECASE)
-# A first column that counts up through this many rows is their number, whatever it is called.
+# A first column that goes up in this many even steps numbers or times the rows.
 LONG_COUNT = 10
 SHOWN_COLUMNS = 12
+_BLANK = "which has neither a heading nor values"
 
 
 def read_data(
@@ -44,7 +45,7 @@ def read_data(
     reasons = [
         f"'{sheet.header[index] or index + 1}', {why}"
         for index, why in left_out.items()
-        if why != "empty"
+        if why != _BLANK
     ]
     omitted = f" Left out: {'; '.join(reasons[:SHOWN_COLUMNS])}." if reasons else ""
     if not chosen:
@@ -136,7 +137,7 @@ def _no_data(sheet: Sheet, index: int) -> str | None:
     """Return why a column is left out. One with some numbers is data, and its faults are named."""
     cells, name = sheet.columns[index], heading(sheet.header[index])
     if (first := pc.index(pc.not_equal(cells, ""), True).as_py()) < 0:
-        return "empty"
+        return "which is empty, or has formulas that were never worked out" if name else _BLANK
     if not (is_number := sheet.is_number(index)).any():
         example = cells[first].as_py()
         if readings(re.sub(_CURRENCY, "", example).strip()):
@@ -147,13 +148,20 @@ def _no_data(sheet: Sheet, index: int) -> str | None:
         return "which has no heading"
     if _DATE.fullmatch(name):
         return "which holds dates"
-    is_named, top = _IDENTIFIER.fullmatch(name), cells[:LONG_COUNT].to_pylist()
-    may_count = index == 0 and len(top) == LONG_COUNT and all(map(str.isdigit, top))
-    if is_number.all() and (is_named or may_count):
-        steps = np.diff(values := sheet.numbers(index))
-        if (values % 1 == 0).all() if is_named else (steps == 1).all():
-            return "which numbers the rows"
+    if is_number.all() and _IDENTIFIER.fullmatch(name) and not (sheet.numbers(index) % 1).any():
+        return "which numbers the rows"
+    if index == 0 and len(cells) >= LONG_COUNT and is_number.all():
+        top = zip(sheet.lines, cells[:LONG_COUNT].to_pylist(), strict=False)
+        if _rises_evenly(np.array([sheet.number(*row) for row in top], float)) and _rises_evenly(
+            sheet.numbers(0)
+        ):
+            return "which goes up in even steps"
     return None
+
+
+def _rises_evenly(values: Array) -> bool:
+    steps = np.diff(values)
+    return bool(steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0))
 
 
 def _refuse_labelled_total(sheet: Sheet, chosen: list[int]) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 from simstudy.errors import FactorError, describe, unknown
 from simstudy.experiment import Function, call_with
 from simstudy.model import limits
-from simstudy.model.matching import named_among
+from simstudy.model.matching import named_among, swept_parameters
+from simstudy.model.outline import Outline
 from simstudy.model.values import (
     Component,
     Level,
@@ -152,15 +153,20 @@ def check_settings(
     for name in settings.common_random_numbers:
         if name not in factors:
             raise nodes["common_random_numbers"].error(unknown("factor", name, factors))
-    chosen = [*(settings.tables.rows or ()), *(settings.tables.columns or ())]
-    swept = (name for method in program.methods for name in method.params)
-    known = [*factors, "method", "metric", "measure", *swept, *(f"factor_{f}" for f in factors)]
-    for name in chosen:
-        if name not in known:
-            raise nodes["tables"].error(unknown("factor", name, known))
-        if chosen.count(name) > 1:
-            raise nodes["tables"].error(f"'{name}' is given twice")
     wanted = settings.replications
     rows = scenarios * len(program.methods) * (wanted if isinstance(wanted, int) else wanted.max)
     with nodes["replications"].blamed():
         limits.check_size(rows, len(program.metrics))
+
+
+def check_tables(outline: Outline, node: Node) -> None:
+    chosen, factors = (
+        [*(outline.tables.rows or ()), *(outline.tables.columns or ())],
+        outline.factors,
+    )
+    known = [*factors, "method", "metric", "measure", *swept_parameters(outline)]
+    for name in chosen:
+        if name not in known and name.removeprefix("factor_") not in factors:
+            raise node.error(unknown("factor", name, known))
+        if chosen.count(name) > 1:
+            raise node.error(f"'{name}' is given twice")

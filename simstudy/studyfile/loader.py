@@ -18,6 +18,7 @@ from simstudy.studyfile.checks import (
     check_measures,
     check_scenario,
     check_settings,
+    check_tables,
 )
 from simstudy.studyfile.grid import Grid
 from simstudy.studyfile.nodes import Node, from_python
@@ -146,6 +147,7 @@ def _load(
         text=write_yaml(document),
         copies=copies,
     )
+    check_tables(study.outline, nodes["tables"])
     with nodes["replications"].blamed():
         catalog.check_targets(study.outline)
     with nodes["draw"].blamed():

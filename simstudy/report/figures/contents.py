@@ -95,7 +95,7 @@ def asked_for(
         found = measured(analysis, labels or ("coverage" if kind == "zip" else None))["metric"]
         metrics = [name for name in measuring.numbers_of(analysis) if name in set(found)]
     if not (analysis.n_rows and (metrics or analysis.metrics)):
-        raise InputError("there are no results yet")
+        raise InputError(layout.why_empty(analysis))
     metric = (metrics or analysis.metrics)[0]
     if labels and (kind in ("sd", "spread", "differences", "published")):
         raise InputError(f"a plot of the kind {kind} takes no measure")
@@ -200,7 +200,7 @@ def frame_for(analysis: Analysis, comparison: Comparison | None, asked: Asked) -
     ]
     frame[MARK] = ["".join(each) for each in zip(*marks, strict=True)]
     if frame.empty:
-        raise InputError(f"no method returns what {asked.measures[0]} of {asked.metric} needs")
+        raise InputError(layout.why_empty(analysis))
     if asked.kind == "spread":
         boxes = analysis.quantiles(asked.metric, BOX)
         return frame.merge(boxes[[*_CELL, *BOX]], on=_CELL, how="left")

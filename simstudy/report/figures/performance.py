@@ -72,7 +72,7 @@ def lollipop(analysis: Analysis, frame: pd.DataFrame, ideals: Mapping[str, float
 
 
 def nested_loop(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: float | None) -> Figure:
-    """After Rücker and Schwarzer (2014): the scenarios in a row, and the factors as steps below."""
+    """It has the scenarios in a row, and the factors as steps below."""
     factors, n_methods = _factors(analysis, frame), frame["method"].nunique()
     order = layout.in_order(frame, factors)
     places = {key: place for place, key in enumerate(order)}

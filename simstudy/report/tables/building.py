@@ -38,8 +38,7 @@ def tables(
     else:
         whole = measuring.measured(analysis, measure, numbers, is_common=is_common)
     if (cells := layout.restricted(analysis, whole, where)).empty:
-        needs = f"; no method returns what {measure} needs" if measure and analysis.n_rows else ""
-        raise InputError(f"there are no results yet{needs}")
+        raise InputError(layout.why_empty(analysis))
     rows, columns = (
         names and [layout.dimension(analysis, name) for name in names]
         for names in (options.rows, options.columns)
@@ -129,14 +128,10 @@ def _arrange_measures(
     split = []
     if "metric" not in rows + columns:
         n_measures = cells.groupby("metric")[MEASURE].nunique()
-        if len(n_measures) == 1 or (n_measures.min() > 1 and len(n_measures) <= MAX_TABLES):
-            split = (
-                ["metric"]
-                if len(analysis.metrics) > 1 or analysis.metrics != [*n_measures.index]
-                else []
-            )
-        else:
+        if len(n_measures) > 1 and (n_measures.min() == 1 or len(n_measures) > MAX_TABLES):
             left.insert(0, "metric")
+        elif list(n_measures.index) != analysis.metrics[:1] or len(analysis.metrics) > 1:
+            split = ["metric"]
     return split, (left + rows) or ["metric"], columns
 
 

@@ -1,4 +1,4 @@
-"""A table as a DataFrame, plain text, Markdown, LaTeX and CSV."""
+"""A table as a DataFrame, plain text, Markdown and CSV."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,34 +7,38 @@ from rich.cells import cell_len
 
 from simstudy.report.layout import MARKS, plain_name
 from simstudy.report.tables.table import Cell, Headings, Table
-from simstudy.report.text import as_csv, for_latex, for_markdown
+from simstudy.report.text import as_csv, for_markdown
 
 Join = Callable[[str, str, str], str]
 """It writes a cell from its number, its spread and its marks."""
-LINES_ON_A_PAGE = 40
 
 
-def _plain(number: str, spread: str, marks: str) -> str:
+def plain(number: str, spread: str, marks: str) -> str:
     return " ".join(filter(None, [number, spread, marks]))
 
 
-def _texts(table: Table, line: list[Cell], join: Join) -> Iterator[list[str]]:
+def _texts(table: Table, line: list[Cell], join: Join, is_inline: bool) -> Iterator[list[str]]:
     """Yield the one or two lines of text of a row."""
-    yield [join(c.estimate, c.bracketed if table.has_measures else "", c.marks) for c in line]
-    if not table.has_measures and table.brackets != "none":
+    yield [join(c.estimate, c.bracketed if is_inline else "", c.marks) for c in line]
+    if not is_inline and table.brackets != "none":
         yield [cell.bracketed for cell in line]
 
 
-def _lines(table: Table, escape: Callable[[str], str], join: Join = _plain) -> Iterator[list[str]]:
+def lines_of(
+    table: Table, escape: Callable[[str], str], join: Join = plain, *, is_stacked: bool = False
+) -> Iterator[list[str]]:
+    """A measure's error stands beside it, unless `is_stacked`."""
     for stub, line in zip(table.readable.stubs(), table.cells, strict=True):
-        for index, texts in enumerate(_texts(table, line, join)):
+        for index, texts in enumerate(
+            _texts(table, line, join, table.has_measures and not is_stacked)
+        ):
             yield ["" if index else escape(level) for level in stub] + texts
 
 
 def as_frame(table: Table) -> pd.DataFrame:
     named, lines = table.named, dict[tuple[str, ...], list[str]]()
     for key, line in zip(named.rows, table.cells, strict=True):
-        texts = _texts(table, line, _plain)
+        texts = _texts(table, line, plain, table.has_measures)
         lines |= {(*key, s): each for s, each in zip(["mean", table.brackets], texts, strict=False)}
     index = pd.MultiIndex.from_tuples(lines, names=[*named.row_names, "statistic"])
     if table.has_measures:
@@ -50,7 +54,7 @@ def _heads(readable: Headings) -> list[str]:
 
 
 def as_text(table: Table) -> str:
-    lines, stub = [_heads(table.readable), *_lines(table, str)], len(table.readable.row_names)
+    lines, stub = [_heads(table.readable), *lines_of(table, str)], len(table.readable.row_names)
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
     def padded(index: int, text: str) -> str:
@@ -64,45 +68,10 @@ def as_text(table: Table) -> str:
 def as_markdown(table: Table) -> str:
     readable = table.readable
     rule = [":--"] * len(readable.row_names) + ["--:"] * len(readable.columns)
-    lines = [list(map(for_markdown, _heads(readable))), rule, *_lines(table, for_markdown)]
+    lines = [list(map(for_markdown, _heads(readable))), rule, *lines_of(table, for_markdown)]
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     title = f"**{for_markdown(readable.title)}**\n\n" if readable.title else ""
     return f"{title}{body}\n\n{for_markdown(table.note)}\n"
-
-
-def _latex_value(number: str, spread: str, marks: str) -> str:
-    raised = f"\\textsuperscript{{{for_latex(marks)}}}" if marks else ""
-    return _plain(number, spread, "").replace("-", "$-$") + raised
-
-
-def as_latex(table: Table) -> str:
-    """A table too long for a page is a longtable, which breaks across pages."""
-    readable = table.readable
-    stub, width = len(readable.row_names), len(readable.columns)
-    head = [r"\toprule"]
-    if across := for_latex(readable.across):
-        head.append(" & " * stub + rf"\multicolumn{{{width}}}{{c}}{{{across}}} \\")
-        head.append(rf"\cmidrule(l){{{stub + 1}-{stub + width}}}")
-    head += [
-        " & ".join(map(for_latex, readable.row_names + readable.columns)) + r" \\",
-        r"\midrule",
-    ]
-    body: list[str] = []
-    for line in _lines(table, for_latex, _latex_value):
-        if body and stub > 1 and line[0]:
-            body.append(r"\addlinespace")
-        body.append(" & ".join(line) + r" \\")
-    title = f"{for_latex(readable.title)}. " if readable.title else ""
-    caption, spec = rf"\caption{{{title}{for_latex(table.note)}}}", "l" * stub + "r" * width
-    if len(body) > LINES_ON_A_PAGE:
-        lines = [r"% Needs \usepackage{booktabs,longtable}.", rf"\begin{{longtable}}{{{spec}}}"]
-        lines += [caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead"]
-        lines += [*body, r"\bottomrule", r"\end{longtable}"]
-    else:
-        lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table}", r"\centering\small", caption]
-        lines += [rf"\begin{{tabular}}{{{spec}}}", *head, *body, r"\bottomrule"]
-        lines += [r"\end{tabular}", r"\end{table}"]
-    return "\n".join(lines) + "\n"
 
 
 def as_table_csv(table: Table) -> bytes:
