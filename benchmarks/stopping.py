@@ -52,11 +52,9 @@ def studies(rng, population, goal):
 
 def main():
     rng = np.random.default_rng(0)
-    cauchy, heavy, light = (
-        fitted("t(df=1)", 5000, 2),
-        fitted("t(df=2)", 1000, 2),
-        fitted("exponential", 100, 5, 20_000),
-    )
+    cauchy = fitted("t(df=1)", 5000, 2)
+    heavy = fitted("t(df=2)", 1000, 2)
+    light = fitted("exponential", 100, 5, 20_000)
     cases = {
         "c_max, t(df=1), n = 5,000, k = 2": (cauchy["c_max"], 5e-5),
         "c_cross of the same": (cauchy["c_cross"], 2e-4),

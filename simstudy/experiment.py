@@ -1,17 +1,10 @@
 """What an experiment tells the framework. Ours and users' are written the same way."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import lru_cache, partial
-from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-
-Function = Callable[..., Any]
-F = TypeVar("F", bound=Function)
+from simstudy.functions import Function
 
 
 @dataclass(frozen=True)
@@ -147,110 +140,3 @@ class Experiment:
         """
         dropped: dict[str, Any] = dict.fromkeys(["check", "cost", "memory"])
         return replace(self, generate=generate, follows={}, theory={}, **dropped)
-
-
-@lru_cache
-def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(function).parameters
-
-
-def accepted(function: Function, offered: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of the `offered` values that `function` takes by keyword."""
-    parameters = _parameters(function).values()
-    if any(p.kind is p.VAR_KEYWORD for p in parameters):
-        return dict(offered)
-    names = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    return {name: value for name, value in offered.items() if name in names}
-
-
-def call_with(hook: Function, /, *arguments: Any, **offered: Any) -> Any:
-    """Call `hook` with `arguments`, and with those of the `offered` values that it names."""
-    return hook(*arguments, **accepted(hook, offered))
-
-
-class BoundFunction:
-    """A function with the study's parameters filled in, as an experiment receives it.
-
-    A parameter annotated with this type takes a function of the same kind as its owner.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        label: str,
-        function: Function,
-        params: dict[str, Any],
-        late: Mapping[str, Callable[[], Any]],
-    ) -> None:
-        self.name, self.label, self.function = name, label, function
-        self.params, self._late = params, dict(late)
-        if revision_of(function) is None:
-            # A function that alters its list must not alter the next replication's.
-            mutable = (
-                k for k, v in params.items() if isinstance(v, tuple | list | dict | np.ndarray)
-            )
-            self._late |= {key: partial(deepcopy, params[key]) for key in mutable}
-        self.quickly: Function = self if self._late else partial(function, **params)
-        """This does the same as calling the object, with less in between."""
-
-    def __call__(self, *arguments: Any) -> Any:
-        late = {name: get() for name, get in self._late.items()}
-        return self.function(*arguments, **(self.params | late))
-
-    def __deepcopy__(self, memo: Any) -> "BoundFunction":
-        return self
-
-    def __repr__(self) -> str:
-        return self.label
-
-    def hook(self, name: str) -> Function | None:
-        """Return the function's hook called `name`, with the same parameters filled in."""
-        hook = getattr(self.function, "simstudy_hooks", {}).get(name)
-        if hook is None or revision_of(self.function) is None:
-            return None
-        parameters = _parameters(self.function).values()
-        params = {p.name: p.default for p in parameters if p.default is not p.empty} | self.params
-        return lambda *arguments, **factors: call_with(hook, *arguments, **(factors | params))
-
-    def notes(self) -> list[str]:
-        """Return what its `note` hook, and those of the functions in its parameters, tell users."""
-        inner = (
-            each if isinstance(each, list | tuple) else [each] for each in self.params.values()
-        )
-        nested = (
-            item.notes() for items in inner for item in items if isinstance(item, BoundFunction)
-        )
-        return [*([note()] if (note := self.hook("note")) else []), *chain.from_iterable(nested)]
-
-    def check(self, /, **factors: Any) -> None:
-        """Raise ValueError if the function's `check` hook refuses these `factors`."""
-        if check := self.hook("check"):
-            try:
-                check(**factors)
-            except ValueError as error:
-                raise ValueError(f"{self.label}: {error}") from None
-
-
-def builtin(*, revision: int, **hooks: Function) -> Callable[[F], F]:
-    """Mark one of our functions, which never alters its arguments or uses a global generator.
-
-    `revision` is its fingerprint: raise it whenever the function's results change.
-    """
-
-    def mark(function: F) -> F:
-        vars(function).update(
-            simstudy_revision=revision, simstudy_hooks=hooks, simstudy_self=function
-        )
-        return function
-
-    return mark
-
-
-def revision_of(function: object) -> int | None:
-    """Return the revision of one of our functions. `functools.wraps` copies the mark to others."""
-    is_ours = getattr(function, "simstudy_self", None) is function
-    return getattr(function, "simstudy_revision", None) if is_ours else None
-
-
-def named(*functions: Function) -> dict[str, Function]:
-    return {function.__name__: function for function in functions}

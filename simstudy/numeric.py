@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from simstudy.errors import describe
-from simstudy.experiment import BoundFunction
+from simstudy.functions import BoundFunction
 
 Array = NDArray[Any]
 Rng = np.random.Generator

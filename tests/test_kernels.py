@@ -31,11 +31,9 @@ def running_sum(a, b):
 @pytest.mark.parametrize(("n", "depth", "width"), SHAPES)
 def test_each_entry_of_a_product_is_one_running_sum(n, depth, width):
     rng = np.random.default_rng(n)
-    a, b, mean = (
-        rng.normal(size=(n, depth)),
-        rng.normal(size=(depth, width)),
-        rng.normal(size=depth),
-    )
+    a = rng.normal(size=(n, depth))
+    b = rng.normal(size=(depth, width))
+    mean = rng.normal(size=depth)
     assert product(a, b).tolist() == [[running_sum(row, column) for column in b.T] for row in a]
     for matrix in (b.T.copy(), np.tril(b.T).copy()):
         expected = np.array([[running_sum(row, x) for x in a - mean] for row in matrix])
@@ -87,10 +85,8 @@ def test_normal_draws_are_normal_and_their_pairs_independent():
 @pytest.mark.parametrize("condition", [1, 1e5, 1e9])
 def test_whitening_is_that_of_the_singular_value_decomposition(n, k, channels, condition):
     rng = np.random.default_rng(k)
-    turn, axes = (
-        np.linalg.qr(rng.normal(size=(k, k)))[0],
-        np.linalg.qr(rng.normal(size=(channels, k)))[0],
-    )
+    turn = np.linalg.qr(rng.normal(size=(k, k)))[0]
+    axes = np.linalg.qr(rng.normal(size=(channels, k)))[0]
     data = rng.laplace(size=(n, k)) @ turn * np.geomspace(1, 1 / condition, k) @ axes.T
     rank, sd, centred = min(k, n - 1), data.std(axis=0), data - data.mean(axis=0)
     _, singular, right = np.linalg.svd(centred / sd / n**0.5, full_matrices=False)

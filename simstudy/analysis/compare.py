@@ -118,9 +118,7 @@ def _subject(analysis: Analysis, path: Path, row: Published) -> tuple[str, str] 
         measure = measure_called(row.measure, analysis.outline).label if row.measure else "mean"
     except InputError:
         return f"measure {row.measure[:40]}"
-    metrics = [
-        name for name in analysis.metrics if name in analysis.current.terms
-    ] or analysis.metrics
+    metrics = analysis.terms or analysis.metrics
     if row.metric:
         spellings = analysis.outline.spellings[METRICS]
         metrics = list(map(str, matching(row.metric, numbers_of(analysis), spellings)))

@@ -14,7 +14,7 @@ MOST_INTERVALS = 400
 
 def estimates(analysis: Analysis) -> pd.DataFrame:
     """Return a row for each term of each fit. One that failed is there, and blank."""
-    terms = [name for name in analysis.metrics if name in analysis.current.terms]
+    terms = analysis.terms
     names = {f"({name})": name for name in ("term", "estimate", *FIELDS[1:], "truth")}
     pieces, is_shown = [], analysis.is_shown(terms)
     statuses = analysis.current.notes["status"].to_numpy()

@@ -12,12 +12,12 @@ from simstudy.analysis import stopping
 from simstudy.analysis.blocks import blocks
 from simstudy.analysis.current import CELL, CurrentRows
 from simstudy.analysis.moments import MOMENTS, moments_of_rates
-from simstudy.analysis.values import Values, baseline_of
-from simstudy.errors import InputError
+from simstudy.analysis.values import Values
 from simstudy.model.outline import Derived, Outline
 from simstudy.model.rows import DIAGNOSTIC, NOT_CONVERGED, TRIAL
 from simstudy.model.values import Level
 from simstudy.numeric import Array
+from simstudy.store.provenance import RunRecord
 from simstudy.store.sorting import Columns
 
 STATISTICS = [*MOMENTS, "n_not_converged", "n_failed"]
@@ -100,6 +100,11 @@ class Analysis:
         return int(self.asked.sum())
 
     @property
+    def terms(self) -> list[str]:
+        """Those of the metrics that are an `Estimate`'s."""
+        return [name for name in self.metrics if name in self.current.terms]
+
+    @property
     def n_failed(self) -> int:
         """The rows whose fit, or one of whose values, failed."""
         return int(self.tally.loc[self.tally["faulty"], "count"].sum())
@@ -121,9 +126,8 @@ class Analysis:
 
     def named(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`frame`, with the factors and the method's label in front of its CELL positions."""
-        frame = frame.rename(columns={"scenario": SCENARIO, "method": METHOD}).reset_index(
-            drop=True
-        )
+        frame = frame.rename(columns={"scenario": SCENARIO, "method": METHOD})
+        frame = frame.reset_index(drop=True)
         front = self.levels.take(frame[SCENARIO]).reset_index(drop=True)
         front["method"] = pd.Series(self.methods).take(frame[METHOD]).reset_index(drop=True)
         return pd.concat([front, frame], axis=1)
@@ -154,6 +158,11 @@ class Analysis:
             for column in (some["run"], some["fit_run"]):
                 found.update(pd.unique(column * np.int64(n_methods) + some["cell"] % n_methods))
         return {(runs[pair // n_methods]["id"], int(pair % n_methods)) for pair in found}
+
+    @property
+    def records_used(self) -> list[RunRecord]:
+        used = {run for run, _ in self.runs_used}
+        return [run for run in self.current.runs if run["id"] in used]
 
     def long(self, metrics: Sequence[str], wide: dict[str, Array], is_shown: Array) -> pd.DataFrame:
         """Make a row for each cell and metric that `is_shown`. Arrays have the metrics across."""
@@ -242,34 +251,6 @@ class Analysis:
             pieces.append(pd.DataFrame(found, columns=list(shares)))
         places = self.places(np.flatnonzero(self.counts))
         return self.named(places.join(pd.concat(pieces, ignore_index=True)))
-
-    def differences(self, baseline: str | None = None) -> pd.DataFrame:
-        """Each method minus the baseline, on the replications where both have a value."""
-        base = baseline_of(self.outline, baseline)
-        if len(self.methods) < 2:
-            raise InputError("differences need a study with at least two methods")
-        if not self.metrics:
-            raise InputError("there are no results yet")
-        if ("differences", base) not in self.remembered:
-            self.remembered["differences", base] = self._paired_with(base)
-        return self.remembered["differences", base]
-
-    def _paired_with(self, base: int) -> pd.DataFrame:
-        def compute(values: Values) -> dict[str, pd.DataFrame]:
-            subtracted = values.of_baseline(self.methods[base], "estimate")
-            differences = values.estimate - subtracted.to_numpy()
-            found = moments_of_rates(differences)
-            # Two estimates that are always equal are no rate, though their difference is 0.
-            is_rate = moments_of_rates(values.estimate)["is_rate"]
-            return found | {"mcse": found["mcse"].mask(~is_rate & (found["sd"] == 0), 0.0)}
-
-        shown = {"difference": "mean", "sd": "sd", "mcse": "mcse", "n_pairs": "n_used"}
-        wide = self.gathered(self.metrics, {name: _BLANK[name] for name in shown.values()}, compute)
-        is_other = np.arange(len(self.counts))[:, None] % len(self.methods) != base
-        columns = {name: wide[statistic] for name, statistic in shown.items()}
-        long = self.long(self.metrics, columns, (wide["n_used"] > 0) & is_other)
-        long.insert(long.columns.get_loc("metric"), "baseline", self.methods[base])
-        return long
 
 
 def exported(frame: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from simstudy.analysis.uncertainty import (
     share,
 )
 from simstudy.analysis.values import USUAL_LEVEL, Values
-from simstudy.experiment import F, Function, builtin
+from simstudy.functions import F, Function, builtin
 from simstudy.numeric import Finite
 
 Chance = Annotated[float, Field(gt=0, lt=1)]
@@ -178,11 +178,9 @@ def interval_width(values: Values, level: Chance = USUAL_LEVEL) -> Measured:
 @_measure("Rejection rate", ideal="alpha")
 def rejection_rate(values: Values, alpha: Chance = 0.05, null: Finite = 0.0) -> Measured:
     """The share of tests that reject the null value: by the p-value, the SE or the interval."""
-    p_value, half, lower = (
-        values.field("p_value"),
-        values.half_width(1 - alpha),
-        values.field("lower"),
-    )
+    p_value = values.field("p_value")
+    half = values.half_width(1 - alpha)
+    lower = values.field("lower")
     is_outside = (lower > null) | (values.field("upper") < null).to_numpy()
     by_p, by_se, by_interval = (
         verdict.astype(float).where(known.notna().to_numpy()).to_numpy()

@@ -110,9 +110,8 @@ def _computed(
         frames = found.estimate, found.mcse, found.lower, found.upper, found.n_used, found.is_rate
         return dict(zip(_BLANK, frames, strict=True))
 
-    wide = analysis.gathered(numbers, _BLANK, compute, is_common=is_common) | analysis.marks(
-        numbers
-    )
+    wide = analysis.gathered(numbers, _BLANK, compute, is_common=is_common)
+    wide |= analysis.marks(numbers)
     n_sound, is_used = analysis.counts[:, None] - wide["n_failed"], wide["n_used"] > 0
     if is_common:
         wide |= dict.fromkeys(MARKED, np.zeros_like(wide["n_used"]))

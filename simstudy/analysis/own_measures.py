@@ -20,10 +20,8 @@ def frames_of(analysis: Analysis, values: Values) -> Iterator[tuple[int, str, pd
     every = [*analysis.metrics, *other_numbers(analysis.current)]
     fields = {"estimate": values.estimate} | {name: values.field(name) for name in FIELDS}
     for cell in values.cells.tolist():
-        whole, (scenario, method) = (
-            analysis.values(np.array([cell]), every),
-            divmod(cell, len(analysis.methods)),
-        )
+        whole = analysis.values(np.array([cell]), every)
+        scenario, method = divmod(cell, len(analysis.methods))
         constants = analysis.levels.iloc[[scenario]].to_dict("records")[0]
         shared = whole.estimate.reset_index(drop=True).assign(
             **constants, method=analysis.methods[method], replication=whole.column("replication")

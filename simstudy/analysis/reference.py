@@ -121,13 +121,10 @@ class _Locator:
         self._scenarios: dict[tuple[Level, ...], list[int]] = defaultdict(list)
         absent = [name for name in outline.defaults if name not in factors.values()]
         for index, scenario in enumerate(outline.scenarios):
-            defaults = outline.defaults | {
-                k: scenario.levels[v] for k, v in outline.follows.items()
-            }
-            if all(scenario.levels[name] == defaults[name] for name in absent):
-                self._scenarios[tuple(scenario.levels[name] for name in factors.values())].append(
-                    index
-                )
+            levels = scenario.levels
+            defaults = outline.defaults | {k: levels[v] for k, v in outline.follows.items()}
+            if all(levels[name] == defaults[name] for name in absent):
+                self._scenarios[tuple(levels[name] for name in factors.values())].append(index)
 
     def find(self, line: int, cells: dict[str, str]) -> tuple[int, int] | str:
         levels = {name: self._level(line, name, cells[c]) for c, name in self._factors.items()}
@@ -162,11 +159,8 @@ class _Locator:
                 spelled = _TRUTH_VALUES.get(text.lower(), text)
             elif readings(text) and text not in levels:
                 whole = all(type(level) is int and level > 0 for level in levels)
-                spelled = str(
-                    self._sheet.number(
-                        line, text, whole=whole and not self._is_decimal(text, levels)
-                    )
-                )
+                is_count = whole and not self._is_decimal(text, levels)
+                spelled = str(self._sheet.number(line, text, whole=is_count))
             found = matching(spelled, levels, self._outline.spellings.get(role, {}))
             if len(found) > 1:
                 raise self._sheet.error(line, f"'{text}' matches both {found[0]} and {found[1]}")

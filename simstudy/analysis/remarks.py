@@ -52,8 +52,7 @@ def _absent(analysis: Analysis) -> list[str]:
 
 def _without_truth(analysis: Analysis) -> list[str]:
     """Where the other terms have one, its name is likely spelt otherwise."""
-    terms = [name for name in analysis.metrics if name in analysis.current.terms]
-    if len(terms) < 2:
+    if len(terms := analysis.terms) < 2:
         return []
     judged = set(measured(analysis, "bias", terms)["metric"])
     estimated = set(analysis.cells.query("n_used > 0")["metric"])

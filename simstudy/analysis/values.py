@@ -153,18 +153,12 @@ class Values:
             cells = scenarios * self._n_methods + method
             if not len(cells := cells[self._counts[cells] > 0]):
                 continue
-            other, theirs = (
-                Values(self._current, self._counts, cells, self.metrics),
-                self._places(cells),
-            )
-            is_sound = (
-                other.estimate.notna() & ~self._current.is_faulty[other.column("note")][:, None]
-            )
-            takes_part = (
-                is_sound.groupby(level=0)
-                .any()
-                .reindex(self._index - self._index % self._n_methods + method, fill_value=False)
-            )
+            other = Values(self._current, self._counts, cells, self.metrics)
+            theirs = self._places(cells)
+            is_faulty = self._current.is_faulty[other.column("note")]
+            is_sound = other.estimate.notna() & ~is_faulty[:, None]
+            its_cells = self._index - self._index % self._n_methods + method
+            takes_part = is_sound.groupby(level=0).any().reindex(its_cells, fill_value=False)
             match = np.searchsorted(theirs, ours).clip(max=len(theirs) - 1)
             has_it = is_sound.to_numpy()[match] & (theirs[match] == ours)[:, None]
             is_finished &= has_it | ~takes_part.to_numpy()

@@ -27,9 +27,8 @@ def draw_missing(study: Study, analysis: Analysis, folder: Folder, say: Say) -> 
             counts = np.minimum(analysis.counts[cells], 1)
             first = current.rows.read(cells, counts, ["cell", "replication", "note", "seconds"])
             fits = ~current.is_failed[first["note"]]
-            is_complete = (first["replication"] == 0).sum() == len(
-                study.outline.methods_of(scenario)
-            )
+            n_applying = len(study.outline.methods_of(scenario))
+            is_complete = (first["replication"] == 0).sum() == n_applying
             if not is_complete or not fits.any() or folder.drawing(key):
                 continue
             name = study.outline.name_of(scenario)

@@ -10,7 +10,8 @@ import numpy as np
 
 from simstudy.engine.isolation import Isolation, Unseeded, Use
 from simstudy.engine.replication import Replicator
-from simstudy.experiment import Function, Sample, call_with
+from simstudy.experiment import Sample
+from simstudy.functions import Function, call_with
 from simstudy.model.values import Component, Scenario
 
 # A bootstrap error from this many is itself good to 5%.
@@ -55,10 +56,8 @@ def measure(
     isolation: Isolation, own: Component, rows: Any, seed: int, known: float | None
 ) -> tuple[float, float | None]:
     """Return a user's measure of `rows` and its bootstrap error, unless the first is `known`."""
-    use, rng = (
-        Use(isolation.program.bind(own).quickly, str(seed), own.key, False),
-        np.random.default_rng(seed),
-    )
+    use = Use(isolation.program.bind(own).quickly, str(seed), own.key, False)
+    rng = np.random.default_rng(seed)
 
     def of(picked: Any, turn: int) -> float:
         try:

@@ -242,8 +242,7 @@ class Pass:
             self._tick_at = monotonic() + TICK_SECONDS
 
     def _version_notes(self) -> list[str]:
-        used = {run for run, _ in self._analysis.runs_used}
-        versions = (run["versions"] for run in self._analysis.current.runs if run["id"] in used)
+        versions = (run["versions"] for run in self._analysis.records_used)
         changes = map(software.differences, filter(None, versions))
         return [
             f"Some stored rows were made with {change}. "

@@ -10,7 +10,7 @@ from simstudy.api import errands
 from simstudy.engine.runner.report import Report
 from simstudy.engine.runner.supervisor import Supervisor
 from simstudy.errors import RunError
-from simstudy.experiment import call_with
+from simstudy.functions import call_with
 from simstudy.model.batch import Batch, Span
 from simstudy.numeric import Array
 from simstudy.studyfile.study import Study

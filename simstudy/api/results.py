@@ -10,6 +10,7 @@ import pandas as pd
 
 from simstudy.analysis import missing, remarks
 from simstudy.analysis.compare import Comparison, compare
+from simstudy.analysis.differences import differences
 from simstudy.analysis.estimates import estimates
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.analysis.measuring import measures_table
@@ -195,16 +196,7 @@ class Results:
             Text cells. A dagger counts unconverged fits, a double dagger failed ones, a pilcrow
             those with no such value, and a section sign those not computed.
         """
-        made = self._tables(
-            metric,
-            measure,
-            where,
-            common,
-            rows=rows,
-            columns=columns,
-            digits=digits,
-            brackets=brackets,
-        )
+        made = self._tables(metric, measure, where, common, (rows, columns, digits, brackets))
         frames = {table.named.title: formats.as_frame(table) for table in made}
         return (
             pd.concat(frames, names=["table"]).fillna("") if len(made) > 1 else frames.popitem()[1]
@@ -234,16 +226,7 @@ class Results:
         str
             Table environments, which need the package booktabs, and longtable if they pass a page.
         """
-        made = self._tables(
-            metric,
-            measure,
-            where,
-            common,
-            rows=rows,
-            columns=columns,
-            digits=digits,
-            brackets=brackets,
-        )
+        made = self._tables(metric, measure, where, common, (rows, columns, digits, brackets))
         return "\n".join(map(as_latex, made))
 
     def markdown(
@@ -270,16 +253,7 @@ class Results:
         str
             Pipe tables, each with its title and note.
         """
-        made = self._tables(
-            metric,
-            measure,
-            where,
-            common,
-            rows=rows,
-            columns=columns,
-            digits=digits,
-            brackets=brackets,
-        )
+        made = self._tables(metric, measure, where, common, (rows, columns, digits, brackets))
         return "\n".join(map(formats.as_markdown, made))
 
     def plot(
@@ -290,7 +264,7 @@ class Results:
         measure: Names = None,
         x: str | None = None,
         hue: str | None = None,
-        where: Mapping[str, Any] | None = None,
+        where: Where = None,
         baseline: str | None = None,
     ) -> "Figure":
         """Draw one metric over the grid.
@@ -361,7 +335,7 @@ class Results:
             A row for each scenario, method and metric, with the mean `difference`, its `sd` and
             `mcse`, and `n_pairs`.
         """
-        return without_positions(self._analysis.differences(baseline))
+        return without_positions(differences(self._analysis, baseline))
 
     def report(self, *, figures: bool = True, say: Callable[[str], None] = warnings.warn) -> None:
         """Write the summary, the tables, the figures and report.html into `folder` again.
@@ -382,14 +356,15 @@ class Results:
         return Reporter(self._folder, self._analysis)
 
     def _tables(
-        self, metric: Names, measure: Names, where: Where, common: bool, **given: Any
+        self, metric: Names, measure: Names, where: Where, common: bool, options: tuple[Any, ...]
     ) -> list[Table]:
+        given = dict(zip(("rows", "columns", "digits", "brackets"), options, strict=True))
         chosen = {name: value for name, value in given.items() if value is not None}
         preset = self._analysis.outline.tables.model_dump()
         if chosen.keys() & {"rows", "columns"}:
             preset |= {"rows": None, "columns": None}
-        options = from_python(preset | chosen, "table").validated(TableOptions).stored()
-        return tables(self._analysis, options, metric, measure, where, is_common=common)
+        checked = from_python(preset | chosen, "table").validated(TableOptions).stored()
+        return tables(self._analysis, checked, metric, measure, where, is_common=common)
 
     @property
     def verdict(self) -> str | None:

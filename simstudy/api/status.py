@@ -92,11 +92,9 @@ def status(folder: str | Path) -> Status:
     """
     notes: list[str] = []
     opened = Folder(folder, notes.append)
-    read, chain, beats = (
-        read_later(opened, notes.append),
-        Chain.of(opened),
-        opened.heartbeats.recent(),
-    )
+    read = read_later(opened, notes.append)
+    chain = Chain.of(opened)
+    beats = opened.heartbeats.recent()
     try:
         jobs = _jobs(chain, beats)
         notes += _news(chain, jobs) if chain else []

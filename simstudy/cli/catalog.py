@@ -10,7 +10,8 @@ from pathlib import Path
 
 from simstudy.api import bundled
 from simstudy.errors import InputError, unknown
-from simstudy.experiment import Experiment, Function
+from simstudy.experiment import Experiment
+from simstudy.functions import Function
 from simstudy.model.labels import format_call
 from simstudy.model.values import written
 from simstudy.studyfile.loader import load_study

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from simstudy.denoising.model import Denoised, Points
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.numeric import Array, Count, NonNegative, Positive, Rng
 
 _TANH_LAYERS = (0, 2)

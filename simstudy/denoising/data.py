@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from simstudy.errors import require_extra
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.numeric import Array, NonNegative, Rng, Share
 
 

@@ -10,7 +10,8 @@ from simstudy.denoising.data import digits, gaussian, parabola, speckle
 from simstudy.denoising.drawing import draw
 from simstudy.denoising.model import Denoised, Points, as_denoised
 from simstudy.denoising.projections import kernel_pca, pca, untreated
-from simstudy.experiment import BoundFunction, Experiment, Sample, builtin, named
+from simstudy.experiment import Experiment, Sample
+from simstudy.functions import BoundFunction, builtin, named
 from simstudy.numeric import Array, Count, Rng, drawn
 
 

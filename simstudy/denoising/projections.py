@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from simstudy.denoising.model import Denoised, Points
-from simstudy.experiment import Function, builtin
+from simstudy.functions import Function, builtin
 from simstudy.numeric import Array, Count, NonNegative, Positive, Rng
 
 # The kernel matrix and its eigenvectors take about 32 n^2 bytes, and n^3 operations.

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from simstudy import patches
 from simstudy.engine.replication import Observer
-from simstudy.experiment import Function, Sample
+from simstudy.experiment import Sample
+from simstudy.functions import Function
 from simstudy.model.rows import Row
 from simstudy.usercode.generators import global_states
 

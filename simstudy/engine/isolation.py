@@ -12,7 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from simstudy.errors import describe
-from simstudy.experiment import Function
+from simstudy.functions import Function
 from simstudy.usercode.generators import LazyGlobals, global_generators_kept
 from simstudy.usercode.program import Program
 from simstudy.usercode.settings import set_warning_filters

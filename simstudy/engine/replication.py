@@ -22,7 +22,8 @@ from simstudy.engine.isolation import (
 from simstudy.engine.seeds import DATA, SETUP, Streams
 from simstudy.engine.terms import term_values
 from simstudy.errors import describe
-from simstudy.experiment import Estimate, Function, Sample
+from simstudy.experiment import Estimate, Sample
+from simstudy.functions import Function
 from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING, SETTING_UP
 from simstudy.model.rows import CAVEAT, FAILED, NOT_CONVERGED, Kept, Row
 from simstudy.model.values import Component, Scenario, Value, has_user_code

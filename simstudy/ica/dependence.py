@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from simstudy.errors import FactorError
-from simstudy.experiment import BoundFunction
+from simstudy.functions import BoundFunction
 from simstudy.ica.kernels.products import mean_and_covariance, plain, product
 from simstudy.numeric import Array, Rng, Size, drawn
 

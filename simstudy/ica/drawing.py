@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simstudy.experiment import BoundFunction, Sample
+from simstudy.experiment import Sample
+from simstudy.functions import BoundFunction
 from simstudy.ica.model import Separation
 from simstudy.numeric import Array
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from simstudy.errors import FactorError
-from simstudy.experiment import BoundFunction, Experiment, Sample, builtin, named
+from simstudy.experiment import Experiment, Sample
+from simstudy.functions import BoundFunction, builtin, named
 from simstudy.ica.dependence import Dependence, check_correlation, dependent_sources
 from simstudy.ica.drawing import draw
 from simstudy.ica.kernels.products import product

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from simstudy.experiment import BoundFunction
+from simstudy.functions import BoundFunction
 from simstudy.numeric import Array
 
 # Each half of the probabilities is integrated by the tanh-sinh rule, which copes with heavy tails

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from simstudy.experiment import builtin, named
+from simstudy.functions import builtin, named
 from simstudy.ica.model import Separation, Truth
 from simstudy.numeric import Array, Positive
 
@@ -143,7 +143,8 @@ def amari(separation: Separation, truth: Truth, standardise: bool = True) -> flo
         The index.
     """
     found = _gains(separation, truth, standardise)
-    found, k = np.sqrt(_shares(found)) if standardise else found, found.shape[1]
+    found = np.sqrt(_shares(found)) if standardise else found
+    k = found.shape[1]
     gains = np.full((k, k), np.sqrt(np.mean(found**2)))
     gains[: len(found)] = found
     spill = sum((gains.sum(axis) / gains.max(axis) - 1).sum() for axis in (0, 1))

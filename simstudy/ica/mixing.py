@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from simstudy.experiment import builtin, named
+from simstudy.functions import builtin, named
 from simstudy.numeric import Array, Finite, Rng, Size
 
 

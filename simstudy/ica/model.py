@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict, InstanceOf, validate_call
 
-from simstudy.experiment import F
+from simstudy.functions import F
 from simstudy.ica.kernels.products import mean_and_covariance, plain, product
 from simstudy.numeric import Array, Rng
 

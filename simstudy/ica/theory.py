@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.errors import unknown
-from simstudy.experiment import BoundFunction, named
+from simstudy.functions import BoundFunction, named
 from simstudy.ica.laws import Law, frozen, laws_of
 from simstudy.ica.methods.algebraic import fobi, jade
 from simstudy.ica.methods.fastica import fastica, sklearn_fastica
@@ -68,14 +68,13 @@ def limit(sources: Sequence[Any], method: Any, **params: Any) -> float:
     23.03
     """
     name, laws = getattr(method, "__name__", method), _laws(sources)
-    if name in _METHODS and (
-        strange := params.keys() - (known := signature(_METHODS[name]).parameters.keys())
-    ):
-        raise ValueError(unknown(f"parameter of {name}", min(strange), list(known)[2:]))
-    if name in ("fastica", "sklearn_fastica"):
-        return _fastica(laws, **params)
     if name not in _METHODS:
         raise NoLimit(f"no formula is known for {name}")
+    known = list(signature(_METHODS[name]).parameters)
+    if strange := params.keys() - known:
+        raise ValueError(unknown(f"parameter of {name}", min(strange), known[2:]))
+    if name in ("fastica", "sklearn_fastica"):
+        return _fastica(laws, **params)
     _require_moments(laws, 6)
     third, fourth, sixth = (
         np.array([law.mean_of(law.standard**p) for law in laws]) for p in (3, 4, 6)

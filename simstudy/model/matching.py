@@ -58,10 +58,8 @@ def _equal(typed: Any, stored: Any, spellings: Mapping[str, Spelling]) -> bool:
     if _squeezed(given.pop("name", "")).rpartition("/")[2] not in names:
         return False
     defaults = next(s.defaults for s in spellings.values() if s.name == stored["name"])
-    full, given = (
-        defaults | stored["params"],
-        defaults | {_key(k, defaults): v for k, v in given.items()},
-    )
+    full = defaults | stored["params"]
+    given = defaults | {_key(k, defaults): v for k, v in given.items()}
     return full.keys() == given.keys() and all(_equal(given[k], full[k], spellings) for k in full)
 
 

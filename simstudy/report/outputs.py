@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from simstudy import software
 from simstudy.analysis import measuring, remarks
 from simstudy.analysis.compare import Comparison, against_own_reference
+from simstudy.analysis.differences import differences, has_differences
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.analysis.replications import replications
 from simstudy.analysis.theory import theory_table
@@ -46,11 +47,9 @@ class Reporter:
     def tables(self) -> list[Table]:
         analysis = self.analysis
         is_unmeasured = analysis.outline.measures and measuring.measured(analysis).empty
-        return (
-            []
-            if is_unmeasured or not analysis.metrics
-            else tables(analysis, analysis.outline.tables)
-        )
+        if is_unmeasured or not analysis.metrics:
+            return []
+        return tables(analysis, analysis.outline.tables)
 
     @cached_property
     def _common_tables(self) -> list[Table]:
@@ -73,17 +72,13 @@ class Reporter:
     def _state(self, figures: bool) -> str:
         """It changes with anything that the outputs are made from."""
         current, folder = self.analysis.current, self.folder
-        used = {run for run, _ in self.analysis.runs_used}
+        runs = [(run["id"], run["run"], run["started"]) for run in self.analysis.records_used]
         return digest(
             [
                 current.outline.model_dump_json(),
                 [hashlib.sha256(text).hexdigest() for text in folder.study_copies().values()],
                 sorted(path.name for path in current.inventory.parts),
-                [
-                    (run["id"], run["run"], run["started"])
-                    for run in current.runs
-                    if run["id"] in used
-                ],
+                runs,
                 [bool(folder.drawing(key)) for key in drawn_scenarios(current.outline).values()],
                 self.analysis.derived.model_dump(),
                 software.VERSIONS,
@@ -107,9 +102,8 @@ class Reporter:
             yield Output("tables/theory.csv", as_csv(theory))
         if comparison := self.against_reference[0]:
             yield Output("tables/comparison.csv", as_csv(comparison.table))
-        if len(analysis.methods) > 1 and analysis.metrics:
-            differences = without_positions(analysis.differences())
-            yield Output("tables/differences.csv", as_csv(differences))
+        if has_differences(analysis):
+            yield Output("tables/differences.csv", as_csv(without_positions(differences(analysis))))
 
     def _figures_and_page(self, kept: Outputs | None, draws: bool, say: Say) -> Iterator[Output]:
         analysis, (comparison, verdict), figures = self.analysis, self.against_reference, []

@@ -11,6 +11,7 @@ import pandas as pd
 
 from simstudy.analysis import remarks, theory
 from simstudy.analysis.compare import Comparison
+from simstudy.analysis.differences import differences, has_differences
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.model.rows import NOT_CONVERGED
 from simstudy.report.figures.files import FigureFile
@@ -61,8 +62,7 @@ def page(
     study_text: str,
 ) -> str:
     digits = analysis.outline.tables.digits
-    compares = len(analysis.methods) > 1 and analysis.metrics
-    used = {run for run, _ in analysis.runs_used}
+    paired = without_positions(differences(analysis)) if has_differences(analysis) else None
     return _TEMPLATES.get_template("report.html").render(
         _context(analysis, verdict, tables),
         agrees=comparison and comparison.agrees,
@@ -73,12 +73,11 @@ def page(
         common=common,
         figures=figures,
         methods=_listing(_method_overview(analysis), digits),
-        differences=compares
-        and _listing(without_positions(analysis.differences()), digits, analysis),
+        differences=paired is not None and _listing(paired, digits, analysis),
         comparison=comparison and _listing(comparison.table, digits, analysis),
         theory=_theory(analysis, digits),
         study_text=study_text,
-        runs=_runs([run for run in analysis.current.runs if run["id"] in used and run["started"]]),
+        runs=_runs([run for run in analysis.records_used if run["started"]]),
     )
 
 

@@ -152,9 +152,8 @@ def _no_data(sheet: Sheet, index: int) -> str | None:
         return "which numbers the rows"
     if index == 0 and len(cells) >= LONG_COUNT and is_number.all():
         top = zip(sheet.lines, cells[:LONG_COUNT].to_pylist(), strict=False)
-        if _rises_evenly(np.array([sheet.number(*row) for row in top], float)) and _rises_evenly(
-            sheet.numbers(0)
-        ):
+        beginning = np.array([sheet.number(*row) for row in top], float)
+        if _rises_evenly(beginning) and _rises_evenly(sheet.numbers(0)):
             return "which goes up in even steps"
     return None
 

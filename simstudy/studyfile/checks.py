@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from simstudy.errors import FactorError, describe, unknown
-from simstudy.experiment import Function, call_with
+from simstudy.functions import Function, call_with
 from simstudy.model import limits
 from simstudy.model.matching import named_among, swept_parameters
 from simstudy.model.outline import Outline
@@ -160,10 +160,8 @@ def check_settings(
 
 
 def check_tables(outline: Outline, node: Node) -> None:
-    chosen, factors = (
-        [*(outline.tables.rows or ()), *(outline.tables.columns or ())],
-        outline.factors,
-    )
+    chosen = [*(outline.tables.rows or ()), *(outline.tables.columns or ())]
+    factors = outline.factors
     known = [*factors, "method", "metric", "measure", *swept_parameters(outline)]
     for name in chosen:
         if name not in known and name.removeprefix("factor_") not in factors:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from simstudy.experiment import Experiment, Function, revision_of
+from simstudy.experiment import Experiment
+from simstudy.functions import Function, revision_of
 from simstudy.model import limits
 from simstudy.model.matching import select
 from simstudy.model.outline import STUDY_FILE, Outline

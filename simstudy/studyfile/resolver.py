@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-from simstudy.experiment import Function
+from simstudy.functions import Function
 from simstudy.model.values import Component, Value, content, same
 from simstudy.studyfile.containers import contained, read_container, spell_container
 from simstudy.studyfile.nodes import Node, from_label, from_python, refuse_unknown
@@ -151,12 +151,10 @@ class Resolver:
         """Each way of writing a function, as the mapping `{name: ..., parameter: ...}`."""
         if isinstance(node.value, str):
             mapping = from_label(node)
+        elif isinstance(node.value, dict):
+            mapping = node
         else:
-            mapping = (
-                node
-                if isinstance(node.value, dict)
-                else Node({"name": Node(node.value, node.where)}, node.where)
-            )
+            mapping = Node({"name": Node(node.value, node.where)}, node.where)
         fields = dict(mapping.value)
         if "name" not in fields:
             raise node.error(f"a {role} with parameters is written {{name: ..., parameter: ...}}")

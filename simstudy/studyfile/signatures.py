@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import numpy as np
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from simstudy.experiment import BoundFunction, Function
+from simstudy.functions import BoundFunction, Function
 from simstudy.model.labels import Scalar
 from simstudy.model.values import Typed, Value, canonical
 from simstudy.studyfile.nodes import Node, explain

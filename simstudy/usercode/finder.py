@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.errors import describe, unknown
-from simstudy.experiment import Experiment, Function, revision_of
+from simstudy.experiment import Experiment
+from simstudy.functions import Function, revision_of
 from simstudy.model import limits
 from simstudy.model.outline import STUDY_FILE
 from simstudy.model.values import Component, GivenFile

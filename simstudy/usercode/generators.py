@@ -68,11 +68,9 @@ class LazyGlobals:
     """
 
     def __init__(self) -> None:
-        self._numpy, self._python, self._twin = (
-            shared_generator(0),
-            shared_generator(1),
-            random.Random(0),
-        )
+        self._numpy = shared_generator(0)
+        self._python = shared_generator(1)
+        self._twin = random.Random(0)
         self._bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
         self._state = (ctypes.c_char * _MT19937_BYTES).from_address(self._bits.ctypes.state_address)
         self._seeded_state = b""

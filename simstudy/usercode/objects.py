@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from simstudy.experiment import revision_of
+from simstudy.functions import revision_of
 from simstudy.model.values import digest
 from simstudy.usercode import reach
 from simstudy.usercode.copying import CACHED, pickled

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from simstudy.experiment import BoundFunction, Experiment, Function, accepted
+from simstudy.experiment import Experiment
+from simstudy.functions import BoundFunction, Function, accepted
 from simstudy.model.values import (
     Component,
     GivenFile,

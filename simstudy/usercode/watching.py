@@ -56,11 +56,9 @@ class _Seen:
 
 class Watcher:
     def __init__(self, program: Program, scratch: Path, tell: Callable[[News], None]) -> None:
-        self._modules, self._home, self._tell = (
-            program.code.modules,
-            Path(program.study_folder),
-            tell,
-        )
+        self._modules = program.code.modules
+        self._home = Path(program.study_folder)
+        self._tell = tell
         self._ignored = {str(source.path.resolve()) for source in self._modules.values()}
         """The study's own modules, and the files and folders that the code has made."""
         self._ignored |= {str(scratch.resolve()), str(Path(sys.executable).resolve())}

@@ -86,9 +86,8 @@ def _plan(study: Study, candidates: Mapping[int, Span]) -> list[Span]:
             seen |= names
             chosen.append(index)
     spread = by_cost[:: -(-len(by_cost) // MOST_SCENARIOS)]
-    chosen += [index for index in spread if index not in chosen][
-        : max(MOST_SCENARIOS - len(chosen), 0)
-    ]
+    room = max(MOST_SCENARIOS - len(chosen), 0)
+    chosen += [index for index in spread if index not in chosen][:room]
     # Two of one scenario come first, since only those can show that all are the same.
     turns = [(index, at) for index in chosen for at in (0, 1)]
     turns += [(index, at) for at in range(2, REPLICATIONS) for index in chosen]

@@ -22,7 +22,7 @@ from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
-from simstudy.experiment import F
+from simstudy.functions import F
 
 _PACKAGE = Path(__file__).parents[1]
 # The watch on a study's files passes over folders of this name.

@@ -149,10 +149,8 @@ def tiled_product(matrix: Array, data: Array, mean: Array, like: Array) -> Array
             if matrix[row, column] != 0:
                 depths[row // ROWS] = column + 1
     n_tiles = -(-n_samples // TILE_WIDTH)
-    tiles, across = (
-        aligned_empty(n_tiles * n_rows * TILE_WIDTH, like),
-        _cleared(width * LANES, data),
-    )
+    tiles = aligned_empty(n_tiles * n_rows * TILE_WIDTH, like)
+    across = _cleared(width * LANES, data)
     flat = data.reshape(-1)
     for first in range(0, n_tiles * TILE_WIDTH, LANES):
         for lane in range(LANES):

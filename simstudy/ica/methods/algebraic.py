@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.ica.kernels.compiling import compiled
 from simstudy.ica.model import Seed, Separation, checked
 from simstudy.ica.whitening import rank_of, whiten

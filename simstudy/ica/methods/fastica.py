@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from simstudy.errors import require_extra
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.ica.kernels.products import product
 from simstudy.ica.methods.contrasts import CODES, Contrast
 from simstudy.ica.methods.deflation import deflate

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.ica.kernels.compiling import compiled
 from simstudy.ica.methods.symmetric import nearest_orthogonal
 from simstudy.ica.model import Seed, Separation, checked

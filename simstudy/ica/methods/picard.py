@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from simstudy.errors import require_extra
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.ica.methods.symmetric import nearest_orthogonal
 from simstudy.ica.model import Seed, Separation, checked
 from simstudy.ica.whitening import whiten

@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Mapping
 
-from simstudy.experiment import Function, named
+from simstudy.functions import Function, named
 from simstudy.ica.sources import (
     bach_jordan,
     combined,

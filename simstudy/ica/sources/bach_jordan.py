@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.ica.laws import Law, frozen
 from simstudy.numeric import Array, Rng, Size
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from simstudy.experiment import BoundFunction, builtin
+from simstudy.functions import BoundFunction, builtin
 from simstudy.ica.laws import Law, laws_of
 from simstudy.numeric import Array, NonNegative, Rng, Size, drawn
 

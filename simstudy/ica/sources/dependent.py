@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from simstudy.experiment import BoundFunction, builtin
+from simstudy.functions import BoundFunction, builtin
 from simstudy.ica.kernels.compiling import compiled
 from simstudy.numeric import Array, Positive, Rng, Size, drawn
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.ica.kernels import draws
 from simstudy.ica.laws import frozen
 from simstudy.numeric import Array, Finite, Positive, Rng, Size

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.experiment import Function, builtin
+from simstudy.functions import Function, builtin
 from simstudy.numeric import Array, Finite, Positive, Rng, Size
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.numeric import Array, Rng, Size
 
 MAX_PIXELS = 50_000_000

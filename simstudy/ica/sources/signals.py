@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.numeric import Array, Positive, Rng, Size
 
 # Irrational, so that no column is a harmonic of another.

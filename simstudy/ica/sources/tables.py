@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from simstudy.experiment import builtin
+from simstudy.functions import builtin
 from simstudy.numeric import Array, Rng, Size
 
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "point": "."}

@@ -155,10 +155,8 @@ def heatmap(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
 
 def spread(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
     """A BOX for each row, with whiskers that hold the middle 95%. Only numbers are thinned out."""
-    levels, n_hues = (
-        layout.levels(frame, panels.x),
-        frame[panels.hue].nunique() if panels.hue else 1,
-    )
+    levels = layout.levels(frame, panels.x)
+    n_hues = frame[panels.hue].nunique() if panels.hue else 1
     if layout.is_numeric(frame, panels.x):
         levels = levels[:: -(-len(levels) * n_hues // MAX_BOXES)]
         frame = frame[frame[panels.x].isin(levels)]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from simstudy.analysis import measuring, theory
 from simstudy.analysis.compare import Comparison
+from simstudy.analysis.differences import differences
 from simstudy.analysis.estimates import ranked_intervals
 from simstudy.analysis.frames import IS_RATE, METHOD, SCENARIO, Analysis
 from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER, measured
@@ -169,10 +170,8 @@ def _for_a_metric(
         yield from (Asked(metric, "mean", (label,)) for label in mine[MEASURE].unique()[:2])
     if metric not in analysis.metrics:
         return
-    cells, factors = (
-        analysis.cells[analysis.cells["metric"] == metric],
-        layout.varying(analysis, mine),
-    )
+    cells = analysis.cells[analysis.cells["metric"] == metric]
+    factors = layout.varying(analysis, mine)
     # The mean of zeros and ones says all that their SD or a box would.
     has_spread = cells["sd"].max() > 0 and not cells.loc[cells["n_used"] > 0, IS_RATE].all()
     is_sweep = any(
@@ -230,7 +229,7 @@ def _with_theory(analysis: Analysis, frame: pd.DataFrame, metric: str) -> pd.Dat
 
 
 def _differences(analysis: Analysis, means: pd.DataFrame, asked: Asked) -> pd.DataFrame:
-    frame = analysis.differences(asked.baseline)
+    frame = differences(analysis, asked.baseline)
     frame = frame[frame["metric"] == asked.metric].merge(means[[*_CELL, MARK]], on=_CELL)
     of_baseline = means[means["method"].isin(frame["baseline"])].set_index(SCENARIO)[MARK]
     both = frame[MARK] + frame[SCENARIO].map(of_baseline).fillna("")

@@ -206,9 +206,8 @@ def scale_x(ax: Axes, levels: Any, *, is_log: bool) -> None:
     if len(levels) <= MAX_TICKS or is_log:
         kept = [0]
         for index in range(1, len(levels)):
-            if places[index] - places[kept[-1]] > 0.03 * len(_plain(levels[index], None)) * np.ptp(
-                places
-            ):
+            label_width = 0.03 * len(_plain(levels[index], None)) * np.ptp(places)
+            if places[index] - places[kept[-1]] > label_width:
                 kept.append(index)
         ax.set_xticks(levels[kept])
     ax.xaxis.set_major_formatter(FuncFormatter(_plain))
