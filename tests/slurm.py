@@ -18,6 +18,7 @@ NodeName=n2 NodeHostname=localhost Port=16822
 NodeName=n3 NodeHostname=localhost Port=16823
 PartitionName=low Nodes=n[1-3] PriorityTier=1 Default=YES
 PartitionName=high Nodes=n[1-3] PriorityTier=9
+PartitionName=short Nodes=n1 MaxTime=10
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 SlurmdParameters=config_overrides

@@ -128,3 +128,9 @@ def test_progress_never_runs_ahead_of_the_rows(monkeypatch, capsys):
     monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
     progress.Meter(quiet=False).update(rows_done=3, rows_left=4677, seconds_done=19, seconds_left=1)
     assert capsys.readouterr().err.startswith("0% done: 3 of 4,680 rows")
+
+
+def test_the_version_is_the_changelogs_newest():
+    name, version = cli("--version").stdout.split()
+    newest = (ROOT / "CHANGELOG.md").read_text().split("## ")[1].split()[0]
+    assert (name, version) == ("simstudy", newest)

@@ -36,8 +36,9 @@ def test_the_examples_run(page, as_written):
 
 
 def test_the_readmes_study_runs():
-    (text,) = (text for _, title, text in BLOCK.findall(PAGES[0].read_text()) if title)
-    assert run(write("study.yaml", text), replications=2).complete
+    for _, title, text in BLOCK.findall(PAGES[0].read_text()):
+        write(title, text)
+    assert {"bias", "coverage"} <= set(run("study.yaml").measures["measure"])
 
 
 @pytest.mark.parametrize("name", ["distribution", "method"])

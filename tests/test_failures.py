@@ -132,3 +132,11 @@ def test_replay_shows_the_traceback_and_notices_a_difference():
     assert 'raise ValueError("too large")' in cli("replay", "out", row_id).stdout
     write("mended", "")
     assert "differs from the stored row" in cli("replay", "out", row_id).stdout
+
+
+def test_failures_are_told_from_python_once_for_each_kind_and_add_up_in_status(capsys):
+    write("m.py", "def bad(data, rng): raise ValueError(f'singular: {data[:rng.integers(1, 4)]}')")
+    results = run(toy(methods=["toy.py:mean", "m.py:bad"], replications=30))
+    assert "40 of 100 rows failed. The first says: bad: ValueError" in capsys.readouterr().out
+    assert sum("singular" in line for line in results.remarks) == 1
+    assert "60 done, 40 failed, 0 missing, 20 given up." in str(simstudy.status("out"))

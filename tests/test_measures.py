@@ -339,3 +339,28 @@ def fit(data, rng, se): return Estimate({"const": data[0], "x": data[1]}, se=se)
     assert list(results.table("x", where={"se": 2})) == ["fit(se=2)"]
     for name in ("summary", "measures"):
         assert results.compare(f"out/{name}.csv").table["z"].max() == 0
+
+
+def test_a_swept_default_is_shown_to_people_and_not_put_in_the_data():
+    results = run(study(methods=[{"name": "m.py:shrunk", "by": [0.5, 0.8]}]))
+    assert list(results.table()) == ["shrunk(by=0.5)", "shrunk"]
+    assert "shrunk(by=0.8)" in results.markdown()
+    assert "by=0.8" not in results.markdown(columns="by")
+    labels = [text.get_text() for text in results.plot().axes[0].get_yticklabels()]
+    assert labels == ["shrunk(by=0.5)", "shrunk(by=0.8)"]
+    with pytest.raises(InputError, match="give it as measure='coverage'"):
+        results.table("coverage")
+
+
+def test_a_users_measure_is_alike_for_equal_estimates_and_outlasts_a_merge(capsys):
+    write("own.py", "def top(frame): return frame.estimate.max()\ndef bad(frame): return frame.no")
+    given = study("t", "with_usual_ends", measures=["own.py:top"])
+    first = run(given, "first").measures
+    assert (first["mcse"].nunique(), first["mcse"].min() > 0) == (1, True)
+    run(given | {"measures": "bias"}, "later")
+    for order in (["first", "later"], ["later", "first"]):
+        run(given, order[0])
+        assert simstudy.merge(order[1:], order[0], figures=False).complete
+    assert run(given, "first").measures.equals(first)
+    run(given | {"measures": "own.py:bad"}, "first")
+    assert "A measure failed. bad: AttributeError" in capsys.readouterr().out

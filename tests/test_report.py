@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 from pathlib import Path
 
@@ -138,3 +139,20 @@ def test_report_rebuilds_the_outputs_with_the_kept_drawing():
         path.unlink()
     simstudy.load("out").report()
     assert {path: path.read_bytes() for path in files} == files
+
+
+def test_a_wide_or_long_latex_table_stays_on_the_page_and_can_be_cited():
+    methods = [{"name": "toy.py:jittered", "by": [1, 2, 3]}]
+    results = run(toy(grid={"n": [3, 4, 5, 6], "sd": range(1, 31)}, methods=methods, name="A b"))
+    wide = results.latex(rows="sd", columns=["n", "method"])
+    assert (wide.count(r"\begin{longtable}"), wide.count(r"\label{tab:a-b}")) == (4, 1)
+    assert r"\multicolumn{3}{c}{n = 6}" in wide
+    preamble = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
+    write("paper.tex", preamble + wide + r"\end{document}")
+    command = [tool("pdflatex"), "-halt-on-error", "paper.tex"]
+    assert b"Overfull" not in subprocess.check_output(command)
+    text = subprocess.check_output([tool("pdftotext"), "-layout", "paper.pdf", "-"], text=True)
+    assert "From 10 replications" in text
+    for page in filter(str.strip, text.split("\f")):
+        rows = re.findall(r"(\(?)\d+\.\d{4}.*", page)
+        assert rows == ["", "("] * (len(rows) // 2)

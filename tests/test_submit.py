@@ -190,6 +190,7 @@ simstudy.submit(study, "out", cluster="slurm.yaml", where={"n": 3}, figures=Fals
     ("job", "method", "status", "message"),
     [
         ({"queue": "nowhere"}, "toy.py:mean", 1, "invalid partition specified: nowhere"),
+        ({"partition": "low"}, "toy.py:mean", 2, "write 'queue' for 'partition'"),
         ({"kind": "pbs"}, "toy.py:mean", 2, "needs SLURM"),
         ({}, "faulty.py:counting", 2, "faulty.py:counting"),
     ],
@@ -198,6 +199,13 @@ def test_a_faulty_study_or_cluster_file_is_refused_at_once(slurm, job, method, s
     files(toy(methods=method), **job)
     assert message in submit(slurm, status=status)
     assert not slurm.jobs()
+
+
+@pytest.mark.slow
+def test_jobs_that_would_wait_for_ever_are_pointed_out(slurm):
+    files(queue="short", walltime="2:00:00")
+    assert "they never start" in submit(slurm)
+    assert "they never start" in slurm.simstudy("status", "out")[1]
 
 
 def test_without_slurm_nothing_is_written(monkeypatch):

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -300,3 +301,15 @@ def test_a_whole_experiment_with_its_own_parts():
     assert Path("out/figures/drawing-1.png").exists()
     with pytest.raises(InputError, match="n must be at least 2"):
         run(study | {"grid": {"shape": "ones", "n": 1}})
+
+
+def test_a_dict_that_holds_an_earlier_definition_is_pointed_out(monkeypatch, capsys):
+    notebook = ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", notebook)
+    cell = "def mine(data, rng): return {'x': data[0] * %d}"
+    exec(cell % 1, vars(notebook))
+    study = toy(methods=[notebook.mine])
+    for factor in (1, 2):
+        exec(cell % factor, vars(notebook))
+        run(study)
+        assert ("holds an earlier mine" in capsys.readouterr().out) == (factor == 2)

@@ -42,9 +42,17 @@ def has_measures(analysis: Analysis) -> bool:
 def checked_numbers(analysis: Analysis, asked: str | Sequence[str] | None) -> list[str]:
     names, known = [asked] if isinstance(asked, str) else list(asked or ()), numbers_of(analysis)
     for name in names:
+        if name not in known and _names_a_measure(analysis, name):
+            raise InputError(f"{name} is a measure, and no metric; give it as measure='{name}'")
         if name not in known:
             raise InputError(unknown("metric", name, known))
     return names
+
+
+def _names_a_measure(analysis: Analysis, text: str) -> bool:
+    return text.partition("(")[0] in MEASURES or any(
+        text == measure.label for measure in analysis.outline.measures
+    )
 
 
 def numbers_of(analysis: Analysis) -> list[str]:

@@ -145,5 +145,5 @@ def outlook(analysis: Analysis, share: Share) -> list[str]:
         else:
             lines.append(f"Redoing {count:,} because {reason}.")
     if (more := analysis.current.inventory.n_rows - analysis.n_rows) > 0:
-        lines.append(f"The folder stores {more:,} more rows, which are kept but not used now.")
+        lines.append(f"The folder stores {more:,} more rows: stale, repeated or not asked for now.")
     return lines

@@ -35,7 +35,9 @@ def frames_of(analysis: Analysis, values: Values) -> Iterator[tuple[int, str, pd
 
 
 def key_of(analysis: Analysis, measure: StoredMeasure, rows: pd.DataFrame) -> str:
-    numbers = pd.util.hash_pandas_object(rows, index=False).to_numpy().tobytes()
+    # A merge may put a repeat of a row in its place, which differs only in its time.
+    timeless = rows.drop(columns="seconds", errors="ignore")
+    numbers = pd.util.hash_pandas_object(timeless, index=False).to_numpy().tobytes()
     return digest(
         [measure.own, analysis.outline.seed, list(rows), hashlib.sha256(numbers).hexdigest()]
     )

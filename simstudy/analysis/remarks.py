@@ -12,6 +12,9 @@ from simstudy.model.outline import Outline, StoredPrecision
 from simstudy.model.rows import CAVEAT, NOT_CONVERGED, TRIAL
 
 SHOWN = 5
+_ONLY_RUN_COMPUTES = (
+    "For a result folder DIR, `simstudy run DIR/study/study.yaml --out DIR` computes it"
+)
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -36,7 +39,9 @@ def _by_text(tally: pd.DataFrame, outline: Outline, column: str, form: str) -> l
 
 
 def _shape(text: str) -> str:
-    return "; ".join(dict.fromkeys(_NUMBER.sub("#", text).split("; ")))
+    # An array's printed form also differs in its spaces, and in where it is cut off.
+    numberless = re.sub(r"\[[][#\s,.e+-]*", "[", _NUMBER.sub("#", text))
+    return "; ".join(dict.fromkeys(numberless.split("; ")))
 
 
 def _absent(analysis: Analysis) -> list[str]:
@@ -72,7 +77,7 @@ def _unmeasured(analysis: Analysis) -> list[str]:
         if estimates.empty:
             lines.append(f"There is no {measure.label}, since no method returns what it needs.")
         elif measure.own and (blank := estimates.isna().sum()):
-            why = next(problems, "The `run` that writes the report computes it")
+            why = next(problems, _ONLY_RUN_COMPUTES)
             lines.append(f"{measure.label} has no value in {blank:,} cells. {why}.")
     return lines
 
@@ -100,6 +105,11 @@ def partial(analysis: Analysis) -> str | None:
         return None
     at_least = "" if isinstance(analysis.outline.replications, int) else "at least "
     return f"Partial results: {have:,} of {at_least}{analysis.n_wanted:,} rows."
+
+
+def first_failure(analysis: Analysis) -> str:
+    first = analysis.tally.loc[analysis.tally["faulty"], "error"].iloc[0]
+    return f"{analysis.n_failed:,} of {analysis.n_rows:,} rows failed. The first says: {first}"
 
 
 def failures(analysis: Analysis) -> list[str]:

@@ -28,6 +28,8 @@ def finish(study: Study, analysis: Analysis, folder: Folder, *, figures: bool, s
         measures=_own_measures(study, analysis), theory=_theory(study, analysis, say)
     )
     folder.save_derived(analysis.derived)
+    if problems := [each.problem for each in analysis.derived.measures.values() if each.problem]:
+        say(f"A measure failed. {problems[0]}")
     if figures:
         from simstudy.api.drawings import draw_missing
 
@@ -64,14 +66,14 @@ def _own_measures(study: Study, analysis: Analysis) -> dict[str, OwnMeasure]:
 
 
 def _rows_to_measure(analysis: Analysis) -> Iterator[tuple[int, pd.DataFrame]]:
-    """Yield the rows of each cell and metric, with the seed of their resamples."""
+    """Yield the rows of each cell and metric, with a seed for resamples that the methods share."""
     outline = analysis.outline
     for is_common in {False, remarks.compares_on_common(analysis)}:
         for block in blocks(analysis.counts, analysis.metrics):
             values = analysis.values(*block, is_common=is_common)
             for cell, metric, rows in own_measures.frames_of(analysis, values):
-                name = outline.cell(*divmod(cell, len(outline.methods)))
-                yield int(digest([outline.seed, name, metric]), 16), rows
+                scenario = outline.scenarios[cell // len(outline.methods)]
+                yield int(digest([outline.seed, scenario.key, metric]), 16), rows
 
 
 def _theory(study: Study, analysis: Analysis, say: Say) -> dict[str, dict[str, float | str]]:

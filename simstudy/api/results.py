@@ -227,7 +227,8 @@ class Results:
             Table environments, which need the package booktabs, and longtable if they pass a page.
         """
         made = self._tables(metric, measure, where, common, (rows, columns, digits, brackets))
-        return "\n".join(map(as_latex, made))
+        words = [self._analysis.outline.name, str(metric or ""), str(measure or "")]
+        return "\n".join(as_latex(each, " ".join([*words, each.named.title])) for each in made)
 
     def markdown(
         self,

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from simstudy.analysis import missing
+from simstudy.analysis import missing, remarks
 from simstudy.analysis.frames import Analysis
 from simstudy.analysis.share import Share, read_shard
 from simstudy.api.batch.chain import refuse_if_submitted
@@ -143,6 +143,8 @@ def run(
                     meanwhile=load_plotting,
                 )
             )
+        if analysis.n_failed:
+            say(remarks.first_failure(analysis))
         results = Results(folder, lambda: analysis, share)
         if shard and not missing.is_filled(analysis, asked):
             say(_after_shard(analysis))

@@ -8,7 +8,14 @@ from statistics import mean
 import pandas as pd
 
 from simstudy.analysis import remarks
-from simstudy.api.batch.chain import CLOSING, CLOSING_TASKS, SHARD, SHORT_WAIT_SECONDS, Chain
+from simstudy.api.batch.chain import (
+    CLOSING,
+    CLOSING_TASKS,
+    SHARD,
+    SHORT_WAIT_SECONDS,
+    Chain,
+    held_back,
+)
 from simstudy.api.opening import read_later
 from simstudy.engine import slurm
 from simstudy.engine.slurm import QueuedJob
@@ -25,7 +32,7 @@ class Status:
 
     Attributes
     ----------
-    n_done, n_failed, n_missing : int
+    n_done, n_failed, n_missing, n_given_up : int
         The study's rows. With a precision, the missing ones are those up to the next checkpoint.
     n_running : int
         The runs and shards that are computing now, on any machine.
@@ -40,15 +47,16 @@ class Status:
     n_done: int
     n_failed: int
     n_missing: int
+    n_given_up: int
     n_running: int
     seconds_left: float | None
     jobs: pd.DataFrame = field(repr=False)
     notes: list[str]
 
     def __str__(self) -> str:
-        lines = [
-            f"Rows: {self.n_done:,} done, {self.n_failed:,} failed, {self.n_missing:,} missing."
-        ]
+        counted = f"{self.n_done:,} done, {self.n_failed:,} failed, {self.n_missing:,} missing"
+        given_up = f", {self.n_given_up:,} given up" if self.n_given_up else ""
+        lines = [f"Rows: {counted}{given_up}."]
         if self.n_running:
             left = self.seconds_left
             estimate = "not known yet" if left is None else f"about {duration(left)}"
@@ -108,6 +116,7 @@ def status(folder: str | Path) -> Status:
         n_done=analysis.n_rows - analysis.n_failed,
         n_failed=analysis.n_failed,
         n_missing=int(analysis.ends.sum()) - analysis.n_rows,
+        n_given_up=analysis.n_wanted - int(analysis.ends.sum()),
         n_running=len(beats),
         seconds_left=_seconds_left(beats, n_waiting),
         jobs=pd.DataFrame(map(astuple, jobs), columns=[each.name for each in fields(QueuedJob)]),
@@ -141,7 +150,7 @@ def _news(chain: Chain, jobs: list[QueuedJob]) -> list[str]:
         gone = "No closing job is left, so no report will come. Submit the study again."
         return [gone, *(logs or chain.failures(last, jobs))]
     if any(job.name == chain.name(last.number, CLOSING) for job in jobs):
-        return chain.failures(last, jobs)
+        return [*held_back(jobs), *chain.failures(last, jobs)]
     return logs  # The round has yet to be submitted.
 
 

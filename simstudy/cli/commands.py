@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from math import ceil
 from pathlib import Path
 from typing import Annotated
@@ -82,6 +83,21 @@ def _show(results: "simstudy.Results") -> None:
         None, [*remarks, f"Report: {results.folder / 'report.html'}", results.verdict]
     ):
         say(line)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"simstudy {metadata.version('simstudy')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()

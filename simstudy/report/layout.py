@@ -17,6 +17,7 @@ from simstudy.report.text import shown
 
 MAX_PANELS = 12
 MAX_ACROSS = 8
+_OUR_DIMENSIONS = ("method", "metric", "measure")
 MARKS = {
     "n_not_converged": ("\u2020", "unconverged fits, which are in the mean"),
     CAVEATS: ("\u2217", "fits that {}, which are in the mean"),
@@ -58,7 +59,7 @@ def dimension(analysis: Analysis, name: str) -> str:
         return analysis.columns[name]
     if name == "measure" or name in swept_parameters(analysis.outline):
         return f"({name})"
-    known = [*analysis.columns, "method", "metric", "measure", *swept_parameters(analysis.outline)]
+    known = [*analysis.columns, *_OUR_DIMENSIONS, *swept_parameters(analysis.outline)]
     raise InputError(unknown("factor", name, known))
 
 
@@ -92,16 +93,39 @@ def titles(analysis: Analysis, frame: pd.DataFrame) -> dict[str, str]:
     """Return the readable names of the dimensions, the metrics and the frame's measures."""
     outline = analysis.outline
     found = {f"({name})": name for name in [*swept_parameters(analysis.outline), "measure"]}
-    found |= {column: outline.titles.get(name, column) for name, column in analysis.columns.items()}
+    for name, column in analysis.columns.items():
+        found[column] = outline.titles.get(name, column if name in _OUR_DIMENSIONS else name)
     labels = frame[MEASURE].unique() if MEASURE in frame else ()
     measures = {f"{MEASURE} {label}": title_of(measure_called(label, outline)) for label in labels}
-    return outline.titles | found | measures
+    full = full_labels(analysis)
+    if any(f"({name})" in frame for name in swept_parameters(outline)):
+        full.pop("method", None)  # The parameter has a column of its own.
+    of_levels = {f"{column} {k}": v for column, labels in full.items() for k, v in labels.items()}
+    return outline.titles | found | measures | of_levels
+
+
+def full_labels(analysis: Analysis) -> dict[str, dict[str, str]]:
+    """Return, by column, the labels that hide a swept number at its default, with it put in."""
+    found: dict[str, dict[str, str]] = {}
+    for role, column in (analysis.columns | {METHODS: "method"}).items():
+        spellings = analysis.outline.spellings.get(role, {})
+        given = {(each.name, key) for each in spellings.values() for key in each.params}
+        for label, each in spellings.items():
+            hidden = [
+                f"{key}={written(value)}"
+                for key, value in each.defaults.items()
+                if type(value) in (int, float) and (each.name, key) in given
+                if key not in each.params
+            ]
+            name, _, arguments = label.removesuffix(")").partition("(")
+            if hidden and name == each.name.rpartition(":")[2]:
+                listed = ", ".join(filter(None, [arguments, *hidden]))
+                found.setdefault(column, {})[label] = f"{name}({listed})"
+    return found
 
 
 def level_title(names: Mapping[str, str], column: str, value: Any) -> str:
-    if column in (MEASURE, "metric"):
-        return shown(names.get(f"{MEASURE} {value}" if column == MEASURE else value, value))
-    return shown(value)
+    return shown(names.get(value if column == "metric" else f"{column} {value}", value))
 
 
 def heading(names: Mapping[str, str], columns: Sequence[str], values: Sequence[Any]) -> str:
@@ -109,7 +133,7 @@ def heading(names: Mapping[str, str], columns: Sequence[str], values: Sequence[A
     return ", ".join(
         level_title(names, column, value)
         if names and column in (MEASURE, "metric", "method")
-        else f"{names.get(column, plain_name(column))} = {shown(value)}"
+        else f"{names.get(column, plain_name(column))} = {level_title(names, column, value)}"
         for column, value in zip(columns, values, strict=True)
     )
 

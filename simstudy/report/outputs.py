@@ -94,10 +94,11 @@ class Reporter:
         taken = {"comparison", "differences", "theory"}
         for table in [*self.tables, *self._common_tables]:
             title = " ".join(filter(None, ["common" if table.is_common else "", table.named.title]))
-            stem = f"tables/{file_stem(title or 'table', taken)}"
-            yield Output(f"{stem}.tex", as_latex(table).encode())
-            yield Output(f"{stem}.md", formats.as_markdown(table).encode())
-            yield Output(f"{stem}.csv", formats.as_table_csv(table))
+            stem = file_stem(title or "table", taken)
+            latex = as_latex(table, f"{analysis.outline.name} {stem}")
+            yield Output(f"tables/{stem}.tex", latex.encode())
+            yield Output(f"tables/{stem}.md", formats.as_markdown(table).encode())
+            yield Output(f"tables/{stem}.csv", formats.as_table_csv(table))
         if len(theory := theory_table(analysis)):
             yield Output("tables/theory.csv", as_csv(theory))
         if comparison := self.against_reference[0]:

@@ -118,7 +118,7 @@ def _load(
         levels = {
             c.key: c for s, _ in scenarios for c in s.factors.values() if isinstance(c, Component)
         }
-        notes = dict.fromkeys(note for c in levels.values() for note in program.bind(c).notes())
+        notes = [note for c in levels.values() for note in program.bind(c).notes()]
 
     name = settings.name or (file.stem if file else "study")
     copies = finder.code.files | finder.code.copies(finder.code.modules)
@@ -142,7 +142,7 @@ def _load(
         blocks=_members(listed),
         measures=measures,
         costs=costs,
-        notes=list(notes),
+        notes=list(dict.fromkeys([*finder.notes, *notes])),
         reference=reference,
         kept_reference=kept_as if reference else None,
         text=write_yaml(document),

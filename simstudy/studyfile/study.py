@@ -46,7 +46,7 @@ class Study:
     costs: list[float]
     """The experiment's guess at the seconds of one replication of each scenario."""
     notes: list[str]
-    """What its functions say of the files that they were given."""
+    """What the user should know, such as which part of a data file was taken."""
     reference: Path | None
     kept_reference: str | None
     """The path of its copy."""

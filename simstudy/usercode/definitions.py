@@ -3,6 +3,7 @@
 import ast
 import dis
 import linecache
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -42,6 +43,19 @@ def definition(function: FunctionType) -> object:
         if code in compiled and (node := _node_of(code, tree)):
             return behaviour([node.args, node.body])
     return bytecode(function)
+
+
+def is_superseded(function: object) -> bool:
+    """Whether a notebook has since given its name to a function with other code or defaults."""
+    if not isinstance(function, FunctionType) or function.__module__ != "__main__":
+        return False
+    latest = vars(sys.modules["__main__"]).get(function.__qualname__)
+    if not isinstance(latest, FunctionType) or hasattr(latest, "__wrapped__"):
+        return False
+    then, now = (
+        (bytecode(f), repr(f.__defaults__), repr(f.__kwdefaults__)) for f in (function, latest)
+    )
+    return then != now
 
 
 @lru_cache(maxsize=32)

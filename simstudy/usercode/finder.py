@@ -16,6 +16,7 @@ from simstudy.model import limits
 from simstudy.model.outline import STUDY_FILE
 from simstudy.model.values import Component, GivenFile
 from simstudy.usercode import reach
+from simstudy.usercode.definitions import is_superseded
 from simstudy.usercode.importer import Source, UserCode
 from simstudy.usercode.imports import Collector
 from simstudy.usercode.objects import Snapshot
@@ -50,6 +51,7 @@ class Finder:
         self._collector = Collector(self.code, folder, homes)
         self._found: dict[Any, tuple[Any, NamedFunction]] = {}
         self._given: dict[Path, str] = {}
+        self.notes: list[str] = []
 
     def find(self, wanted: object, role: str, catalog: Mapping[str, Function]) -> NamedFunction:
         key = (role, wanted if isinstance(wanted, str) else id(wanted))
@@ -117,6 +119,11 @@ class Finder:
         except Exception as error:
             raise ValueError(f"{name} cannot be sent to workers: {describe(error)}") from error
         self.code.targets.append(target)
+        if is_superseded(named):
+            self.notes.append(
+                f"The study holds an earlier {name}, which has been defined anew since. "
+                "To use the new one, make the study's dict again."
+            )
         spelling = f"{target}:{name}"
         return self._named(thing, name, target, snapshot.fingerprint, snapshot.imported, spelling)
 

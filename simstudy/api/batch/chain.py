@@ -1,5 +1,6 @@
 """A submission's jobs in SLURM's queue. A round is an array of shards, and then a closing job."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -18,6 +19,7 @@ WARNING_SECONDS = 15
 # The second task runs only if the first dies before it has handed on.
 CLOSING_TASKS = (1, 2)
 SHORT_WAIT_SECONDS = 10.0
+_BEYOND_LIMITS = re.compile(r"Partition(Config|\w+Limit)|\w+Max\w+Per(Job|Node)\w*")
 
 
 def place_of(folder: Folder) -> str:
@@ -90,6 +92,16 @@ class Chain:
                 lines.append(f"{text} in round {of.number}: shard {_as_ranges(shards)}.")
                 lines.append(end_of_log(self.log(of.number, SHARD, shards[0])))
         return lines
+
+
+def held_back(jobs: list[QueuedJob]) -> list[str]:
+    """By default SLURM takes a job that is beyond its limits, and lets it wait for ever."""
+    reasons = {job.reason for job in jobs if _BEYOND_LIMITS.fullmatch(job.reason)}
+    return [
+        f"SLURM holds the jobs back ({reason}). If `walltime`, `cores` or `memory` is beyond the "
+        "partition's limits, they never start: cancel them, and lower that or name another `queue`."
+        for reason in sorted(reasons)[:1]
+    ]
 
 
 def _as_ranges(numbers: list[int]) -> str:

@@ -54,7 +54,7 @@ def _review(chain: Chain, order: Order, last: Round) -> Round | None:
                 number=last.number + 1, shards=shards, rows_before=rows, fruitless_before=fruitless
             )
         finish(order.study, analysis, folder, figures=order.figures, say=say)
-        ending = problem or "The submitted jobs have finished, and written the report."
+        ending = problem or "The submitted jobs have finished, and written report.html."
         say(ending)
         chain.submission.end(ending)
         return None

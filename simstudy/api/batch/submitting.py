@@ -10,7 +10,7 @@ from typing import Any
 
 from simstudy import software
 from simstudy.analysis.share import Share
-from simstudy.api.batch.chain import Chain, place_of
+from simstudy.api.batch.chain import SHORT_WAIT_SECONDS, Chain, held_back, place_of
 from simstudy.api.batch.order import Order
 from simstudy.api.checks.gate import choice_of
 from simstudy.api.filling import Pass, Request
@@ -110,8 +110,11 @@ def submit(
             submission = Submission.begin(folder.submission, terms, script, pickle.dumps(order))
             # With nothing missing, one shard still checks the stored rows.
             shards = order.shards_for(missing) or [1]
-            _start(Chain(folder, submission), shards)
+            _start(chain := Chain(folder, submission), shards)
             say(f"Submitted {len(shards):,} of {file.jobs:,} shards. You may log out.")
+            with suppress(RunError):
+                for line in held_back(chain.among(slurm.queue(SHORT_WAIT_SECONDS))):
+                    say(line)
         else:
             say("This study is already in the queue, so nothing was submitted.")
     return folder.path

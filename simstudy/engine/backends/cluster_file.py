@@ -38,6 +38,13 @@ _NOT_OPTIONS = {
     "host",
     "dashboard_address",
 }
+_SLURM_WORDS = {
+    "array": "jobs",
+    "cpus_per_task": "cores",
+    "mem": "memory",
+    "time": "walltime",
+    "partition": "queue",
+}
 _LISTS = ("job_script_prologue", "job_extra_directives", "job_directives_skip", "worker_extra_args")
 
 
@@ -85,12 +92,14 @@ def read_cluster_file(path: Path) -> ClusterFile:
     root = read_yaml(path)
     given = root.mapping("'kind: slurm'")
     fields = {key.replace("-", "_"): node for key, node in given.items()}
+    for key in fields.keys() & _SLURM_WORDS.keys():
+        raise fields[key].error(f"write '{_SLURM_WORDS[key]}' for '{key}'")
     required = Node(fields, root.where).validated(_Required)
     if (kind := required.kind.lower()) not in KINDS:
         raise fields["kind"].error(unknown("kind", required.kind, KINDS))
     cluster_class = getattr(dask_jobqueue, KINDS[kind])
-    known = _parameters_of([*cluster_class.__mro__, *cluster_class.job_cls.__mro__])
-    refuse_unknown(fields, ["kind", "jobs", *known], "option")
+    known = _parameters_of([*cluster_class.job_cls.__mro__, *cluster_class.__mro__])
+    refuse_unknown(fields, dict.fromkeys(["kind", "jobs", *known]), "option")
     with fields["memory"].blamed():
         megabytes = parse_bytes(required.memory) / 2**20
     options = {key: node.plain() for key, node in fields.items() if key not in ("kind", "jobs")}

@@ -49,8 +49,10 @@ class Panels:
         cls, analysis: Analysis, frame: pd.DataFrame, x: str, hue: str | None, split: list[str]
     ) -> Self:
         styled: list[Any] = layout.levels(frame, hue) if hue else [None]
-        if hue == "method" and set(styled) <= set(analysis.methods[:MAX_HUES]):
-            styled = analysis.methods[:MAX_HUES]
+        full = layout.full_labels(analysis).get("method", {})
+        methods = [full.get(label, label) for label in analysis.methods[:MAX_HUES]]
+        if hue == "method" and set(styled) <= set(methods):
+            styled = methods
         titles = layout.titles(analysis, frame)
         return cls(x, hue, split, titles, canvas.styles(styled), for_figure(analysis.caveats))
 

@@ -29,6 +29,8 @@ def plot(
         if frame[ESTIMATE].isna().all():
             raise InputError(f"there is no value of {asked.metric} to draw")
         title = for_figure(asked.title(analysis))
+        full = layout.full_labels(analysis)
+        frame = frame.replace(full | {"baseline": full.get("method", {})})
         ideals = {
             label: ideal_of(measure_called(label, analysis.outline)) for label in asked.measures
         }

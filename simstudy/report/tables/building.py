@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from simstudy.analysis import measuring
-from simstudy.analysis.frames import Analysis
+from simstudy.analysis.frames import SCENARIO, Analysis
 from simstudy.analysis.measuring import ESTIMATE, MEASURE
 from simstudy.errors import InputError
 from simstudy.model.outline import StoredTableOptions
@@ -16,6 +16,8 @@ from simstudy.report.tables.table import EMPTY, Cell, Headings, Table
 from simstudy.report.text import shown
 
 Names = str | Sequence[str] | None
+Axis = tuple[list[str], list[tuple[Any, ...]]]
+"""Some dimensions, and the combinations of their levels."""
 # A dimension goes across by default only if this share of the cells is then filled.
 LEAST_FILLED = 0.7
 MAX_METHODS_ACROSS, MAX_TABLES = 6, 24
@@ -58,9 +60,9 @@ def tables(
         if name not in split + rows + columns
         and cells[name].nunique() == 1 < analysis.cells[name].nunique()
     ]
-    titles, caveats = layout.titles(analysis, cells), shown(analysis.caveats)
+    titles = layout.titles(analysis, cells)
     return [
-        _table(part, (fixed + split, levels), rows, columns, options, titles, is_common, caveats)
+        _table(analysis, part, (fixed + split, levels), rows, columns, options, titles, is_common)
         for levels, part in layout.panels(cells, fixed + split)
     ]
 
@@ -136,6 +138,7 @@ def _arrange_measures(
 
 
 def _table(
+    analysis: Analysis,
     part: pd.DataFrame,
     place: tuple[list[str], tuple[Any, ...]],
     rows: list[str],
@@ -143,7 +146,6 @@ def _table(
     options: StoredTableOptions,
     titles: dict[str, str],
     is_common: bool,
-    caveats: str,
 ) -> Table:
     has_measures, cells = MEASURE in part, {}
     brackets = "mcse" if has_measures and options.brackets != "none" else options.brackets
@@ -155,26 +157,43 @@ def _table(
             counts = {kind: record[kind] for kind in layout.MARKS if record[kind]}
             cells[key] = Cell(write(record[ESTIMATE]) or "n/a", spread, counts)
     down, across = layout.in_order(part, rows), layout.in_order(part, columns)
-
-    def headings(names: Mapping[str, str]) -> Headings:
-        def texts(dimensions: list[str], key: tuple[Any, ...]) -> tuple[str, ...]:
-            return tuple(
-                layout.level_title(names, *pair) for pair in zip(dimensions, key, strict=True)
-            )
-
-        row_names, column_names = (
-            [names.get(name, layout.plain_name(name)) for name in each] for each in (rows, columns)
-        )
-        is_evident = names and set(columns) <= {"metric", "method", MEASURE}
-        return Headings(
-            layout.heading(names, *place),
-            row_names,
-            [texts(rows, key) for key in down],
-            "" if is_evident else ", ".join(column_names),
-            [", ".join(filter(None, texts(columns, key))) for key in across]
-            if columns
-            else ["mean"],
-        )
-
+    named, readable = (
+        _headings(names, place, (rows, down), (columns, across)) for names in ({}, titles)
+    )
     grid = [[cells.get((key, column), EMPTY) for column in across] for key in down]
-    return Table(headings({}), headings(titles), grid, brackets, has_measures, is_common, caveats)
+    counts = analysis.wanted[part[SCENARIO]]
+    ends = " to ".join(f"{end:,}" for end in sorted({counts.min(), counts.max()}))
+    replications = f"{ends} replication{'s' * int(counts.max() > 1)}"
+    caveats = shown(analysis.caveats)
+    return Table(named, readable, grid, brackets, has_measures, is_common, caveats, replications)
+
+
+def _headings(
+    names: Mapping[str, str], place: tuple[list[str], tuple[Any, ...]], down: Axis, across: Axis
+) -> Headings:
+    def titled(dimensions: list[str]) -> list[str]:
+        return [names.get(name, layout.plain_name(name)) for name in dimensions]
+
+    def texts(dimensions: list[str], key: tuple[Any, ...]) -> tuple[str, ...]:
+        return tuple(layout.level_title(names, *pair) for pair in zip(dimensions, key, strict=True))
+
+    def joined(dimensions: list[str], key: tuple[Any, ...]) -> str:
+        return ", ".join(filter(None, texts(dimensions, key))) if dimensions else "mean"
+
+    (rows, row_keys), (columns, keys) = down, across
+    is_evident = names and set(columns) <= {"metric", "method", MEASURE}
+    above = "" if is_evident else ", ".join(titled(columns))
+    grouped = [(above, joined(columns, key)) for key in keys]
+    if len(columns) > 1:
+        grouped = [
+            (layout.heading(names, columns[:-1], key[:-1]), joined(columns[-1:], key[-1:]))
+            for key in keys
+        ]
+    return Headings(
+        layout.heading(names, *place),
+        titled(rows),
+        [texts(rows, key) for key in row_keys],
+        above,
+        [joined(columns, key) for key in keys],
+        grouped,
+    )

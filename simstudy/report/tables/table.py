@@ -1,6 +1,6 @@
 """A table as text: an estimate in each cell, with its spread in brackets and its marks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from simstudy.report.layout import MARKS
 
@@ -34,6 +34,8 @@ class Headings:
     across: str
     """What the columns are levels of."""
     columns: list[str]
+    grouped: list[tuple[str, str]]
+    """For each column, a heading that it may share with its neighbours, and its own."""
 
     def stubs(self) -> list[list[str]]:
         """Each row's levels, blank where they and all before them repeat the row above."""
@@ -55,6 +57,15 @@ class Table:
     """A measure's error stands beside it, where the paper has the spread under the mean."""
     is_common: bool
     caveats: str
+    replications: str
+
+    def part(self, columns: slice) -> "Table":
+        named, readable = (
+            replace(heads, columns=heads.columns[columns], grouped=heads.grouped[columns])
+            for heads in (self.named, self.readable)
+        )
+        cells = [line[columns] for line in self.cells]
+        return replace(self, named=named, readable=readable, cells=cells)
 
     @property
     def statistic(self) -> str:

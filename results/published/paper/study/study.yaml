@@ -19,5 +19,7 @@ grid:
   n_samples: [100, 1000, 5000, 10000]
   n_components: [2, 5, 10, 50, 100]
 reference: kapelner2013.csv
+tables:
+  digits: 4
 draw:
   n_samples: 1000
