@@ -199,6 +199,7 @@ def test_the_benchmark_shows_accuracy_by_density_against_outliers_and_against_ti
     assert results.complete
     drawn = {path.stem for path in Path("out/figures").glob("*.png")}
     assert {"amari-mean-1", "amari-mean-2", "amari-tradeoff"} <= drawn
+    assert "At Source = bach_jordan(density=any)" in Path("out/report.html").read_text()
 
 
 @pytest.mark.slow

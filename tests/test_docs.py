@@ -11,16 +11,12 @@ from simstudy.ica import ICA
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-WITH_COMMANDS = ["study-files", "extending", "results", "measures"]
-SMALL = ["--replications=3", "--workers=0", "--no-figures"]
+WITH_EXAMPLES = ["study-files", "extending", "results", "measures", "python"]
 
 
-@pytest.mark.parametrize(
-    ("page", "as_written"),
-    [("extending", False)]
-    + [pytest.param(page, True, marks=pytest.mark.slow) for page in [*WITH_COMMANDS, "python"]],
-)
-def test_the_examples_run(page, as_written):
+@pytest.mark.slow
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
+def test_the_examples_run(page):
     scope, ran = {"__name__": "__main__"}, 0
     for language, title, text in BLOCK.findall((ROOT / "docs" / f"{page}.md").read_text()):
         ran += not title
@@ -30,7 +26,7 @@ def test_the_examples_run(page, as_written):
             exec(text, scope)
         else:
             for _, command, *arguments in map(shlex.split, text.splitlines()):
-                result = cli(command, *arguments, *SMALL * (command == "run" and not as_written))
+                result = cli(command, *arguments)
                 assert result.exit_code == 0, result.output
     assert ran
 

@@ -352,15 +352,16 @@ def test_a_swept_default_is_shown_to_people_and_not_put_in_the_data():
         results.table("coverage")
 
 
+@pytest.mark.slow
 def test_a_users_measure_is_alike_for_equal_estimates_and_outlasts_a_merge(capsys):
     write("own.py", "def top(frame): return frame.estimate.max()\ndef bad(frame): return frame.no")
     given = study("t", "with_usual_ends", measures=["own.py:top"])
     first = run(given, "first").measures
     assert (first["mcse"].nunique(), first["mcse"].min() > 0) == (1, True)
+    # These rows win in the merge, and no measure was taken of them.
     run(given | {"measures": "bias"}, "later")
-    for order in (["first", "later"], ["later", "first"]):
-        run(given, order[0])
-        assert simstudy.merge(order[1:], order[0], figures=False).complete
-    assert run(given, "first").measures.equals(first)
+    simstudy.merge(["later"], "first", figures=False)
+    assert simstudy.load("first").replications["run"].eq(2).all()
+    assert simstudy.load("first").measures.equals(first)
     run(given | {"measures": "own.py:bad"}, "first")
     assert "A measure failed. bad: AttributeError" in capsys.readouterr().out

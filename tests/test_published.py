@@ -19,11 +19,13 @@ PUBLISHED = ROOT / "results" / "published"
 )
 def test_cheap_cells_come_out_as_published(name, where):
     ours = run(name, where=where).summary
-    published = pd.read_csv(PUBLISHED / name / "summary.csv")[ours["n_used"] > 0]
+    published = pd.read_csv(PUBLISHED / name / "summary.csv", float_precision="round_trip")
+    published = published[ours["n_used"] > 0]
     ours = ours[ours["n_used"] > 0]
     assert ours["n_used"].tolist() == published["n_used"].tolist()
-    # Another stream would be off by 1.4 errors; another CPU moves only the few chaotic fits.
-    assert ((ours["mean"] - published["mean"]).abs() < 0.2 * published["mcse"]).all()
+    # Off the paper's path, another CPU moves the chaotic fits. Other draws would be 1.4 errors off.
+    allowed = 0 if name == "paper" else 0.2 * published["mcse"]
+    assert ((ours["mean"] - published["mean"]).abs() <= allowed).all()
 
 
 def test_every_bundled_study_is_published_in_full():

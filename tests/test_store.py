@@ -24,8 +24,10 @@ from support import (
 
 import simstudy
 from simstudy import InputError
-from simstudy.engine import queue
+from simstudy.analysis.kept import _estimates as kept_in
+from simstudy.engine import estimates, queue
 from simstudy.store import compaction, writer
+from simstudy.store.folder import Folder
 from simstudy.usercode.importer import UserCode
 
 
@@ -33,7 +35,7 @@ def stored_parts():
     return sorted(Path("out/store/parts").iterdir())
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_folder_of_each_released_format_opens_whole(version):
     """Never remake these folders: they stand for results that users have stored."""
     kept = DATA / f"format-{version}"
@@ -47,7 +49,21 @@ def test_a_folder_of_each_released_format_opens_whole(version):
     assert results.compare().table["reference_mean"].tolist() == [0]
     topped = run("out/study/study.yaml", replications=6).replications
     sound = expected.loc[expected[["error", "root"]].notna().all(axis=1), "id"]
-    assert topped.set_index("id").loc[sound, "run"].le(2).all()
+    assert topped.set_index("id").loc[sound, "run"].le(expected["run"].max()).all()
+
+
+def test_format_2_keeps_its_measures_and_estimates():
+    kept = DATA / "format-2"
+    measures = simstudy.load(shutil.copytree(kept, "out")).measures
+    pd.testing.assert_frame_equal(measures, pd.read_csv(kept / "measures.csv"), check_dtype=False)
+    assert measures.query("measure == 'widest'")["estimate"].count() == 20
+    stored = pd.read_parquet(kept / "replications.parquet").dropna(subset="error")
+    values = {
+        estimates.restored(fit)[0].value
+        for part in Folder("out", print).parts.scan(lambda part: part.batches())
+        for fit in kept_in(part.filter(part["estimate"].is_valid()))
+    }
+    assert values >= set(stored["estimate"])
 
 
 @pytest.mark.parametrize(

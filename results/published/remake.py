@@ -30,7 +30,7 @@ KEY_FIGURES = {
     "parameters": "c_cross-mean",
     "images": "drawing-1",
     "methods": "mdi-mean",
-    "denoising": "mse-mean",
+    "denoising": "mse-mean-2",
     "survival": "theta-lollipop",
     "benchmark": "amari-mean-1",
 }

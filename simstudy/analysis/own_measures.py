@@ -35,12 +35,14 @@ def frames_of(analysis: Analysis, values: Values) -> Iterator[tuple[int, str, pd
 
 
 def key_of(analysis: Analysis, measure: StoredMeasure, rows: pd.DataFrame) -> str:
+    """It is stored, so it rests on no library's own way of hashing."""
     # A merge may put a repeat of a row in its place, which differs only in its time.
     timeless = rows.drop(columns="seconds", errors="ignore")
-    numbers = pd.util.hash_pandas_object(timeless, index=False).to_numpy().tobytes()
-    return digest(
-        [measure.own, analysis.outline.seed, list(rows), hashlib.sha256(numbers).hexdigest()]
-    )
+    numbers = timeless.select_dtypes("number")
+    values = numbers.to_numpy("<f8")
+    checksum = hashlib.sha256(np.where(np.isnan(values), np.inf, values).tobytes()).hexdigest()
+    texts = [str(rows[name].iloc[0]) for name in timeless if name not in numbers]
+    return digest([measure.own, analysis.outline.seed, list(rows), texts, checksum])
 
 
 def stored(analysis: Analysis, measure: StoredMeasure, values: Values) -> Measured:

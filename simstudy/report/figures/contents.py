@@ -78,7 +78,16 @@ class Asked:
 
     def caption(self, analysis: Analysis) -> str:
         metric = analysis.outline.titles.get(self.metric, self.metric)
-        return CAPTIONS[self.kind].format(title=self.title(analysis), metric=metric)
+        text = CAPTIONS[self.kind].format(title=self.title(analysis), metric=metric)
+        if self.block is None:
+            return text
+        every = analysis.levels
+        part = every.iloc[analysis.outline.blocks[self.block]]
+        fixed = [name for name in every if part[name].nunique() == 1 < every[name].nunique()]
+        levels = layout.heading(
+            layout.titles(analysis, part), fixed, [part[n].iloc[0] for n in fixed]
+        )
+        return f"{text} At {levels}." if fixed else text
 
 
 def asked_for(
