@@ -79,7 +79,7 @@ def test_extending_a_copied_study_computes_only_the_new_cells():
         "gamma(a=2)": 24,
         "flat": 24,
     }
-    assert "source = flat" in str(results)
+    assert "Source = flat" in str(results)
 
 
 def test_plan_counts_and_estimates_but_writes_nothing(monkeypatch):
@@ -128,6 +128,16 @@ def test_progress_never_runs_ahead_of_the_rows(monkeypatch, capsys):
     monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
     progress.Meter(quiet=False).update(rows_done=3, rows_left=4677, seconds_done=19, seconds_left=1)
     assert capsys.readouterr().err.startswith("0% done: 3 of 4,680 rows")
+
+
+def test_the_time_left_counts_the_first_slow_fit_and_no_wait_before_it(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(progress, "monotonic", lambda: clock[-1])
+    meter = progress.Meter(quiet=True)
+    for now, done in ((500, 0), (599, 0), (600, 1)):
+        clock.append(now)
+        meter.update(done, 10 - done, 100 * done, 100 * (10 - done))
+    assert meter.seconds_left == 900
 
 
 def test_the_version_is_the_changelogs_newest():

@@ -79,6 +79,12 @@ def test_a_factor_named_like_one_of_our_columns():
     assert results.table(rows="sd", where={"sd": 2}).index[0][-2] == "2"
 
 
+def is_precise(values):
+    """The error is within 0.05, and the SD is known to a tenth."""
+    kurtosis = stats.kurtosis(values, fisher=False)
+    return values.sem().max() <= 0.05 and np.sqrt((kurtosis.max() - 1) / len(values)) / 2 <= 0.1
+
+
 @pytest.mark.slow
 def test_a_precision_run_stops_each_scenario_at_its_first_precise_checkpoint():
     goal = {"mcse": 0.05, "min": 20, "max": 500}
@@ -87,11 +93,8 @@ def test_a_precision_run_stops_each_scenario_at_its_first_precise_checkpoint():
     counts = results.summary.groupby("factor_sd")["n_used"].unique().map(list)
     checkpoints = [20, 25, 32, 40, 50, 63, 79, 99, 124, 155, 194, 243, 304, 380, 475, 500]
     for sd, rows in run(study, "long", replications=500).replications.groupby("factor_sd"):
-        errors = {
-            r: rows[rows["replication"] < r].groupby("method")["estimate"].sem()
-            for r in checkpoints
-        }
-        assert counts[sd] == [next((r for r in checkpoints if errors[r].max() <= 0.05), 500)]
+        values = rows.pivot(index="replication", columns="method", values="estimate")
+        assert counts[sd] == [next((r for r in checkpoints if is_precise(values[:r])), 500)]
     assert counts[0.1] < counts[0.5] < counts[5]
     assert results.remarks == [
         "Reached the maximum of 500 replications short of the precision asked for: n=1, sd=5."
@@ -101,7 +104,6 @@ def test_a_precision_run_stops_each_scenario_at_its_first_precise_checkpoint():
 
 @pytest.mark.slow
 def test_a_precision_may_be_given_by_metric():
-    summary = run(ica(replications={"mcse": {"c_max": 0.004}, "min": 10})).summary.set_index(
-        "metric"
-    )
-    assert summary.loc["c_max", "mcse"] <= 0.004 < summary.loc["c_cross", "mcse"]
+    results = run(ica(replications={"mcse": {"c_max": 0.001}, "min": 10}))
+    errors = results.summary.set_index("metric")["mcse"]
+    assert errors["c_max"] <= 0.001 < errors["c_cross"]

@@ -27,7 +27,7 @@ class Meter:
         )
         self._task = self._bar.add_task("starting", total=1)
         self._quiet = quiet
-        self._started = monotonic()
+        self._started, self._is_timed = monotonic(), False
         self._line_at = FIRST_LINE_SECONDS
         self.seconds_left: float | None = None
         self.seconds_in_all: float | None = None
@@ -47,8 +47,10 @@ class Meter:
         self, rows_done: int, rows_left: int, seconds_done: float, seconds_left: float
     ) -> None:
         if seconds_done < TIMED_SECONDS:
-            self._started = monotonic()  # Queueing and compiling say nothing of the speed.
             return
+        if not self._is_timed:
+            # Queueing and compiling say nothing of the speed, so the clock starts with this work.
+            self._started, self._is_timed = max(self._started, monotonic() - seconds_done), True
         elapsed = monotonic() - self._started
         # The cost of what is left is an estimate, and may be far too low while few rows are timed.
         share = min(
