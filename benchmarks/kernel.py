@@ -26,7 +26,7 @@ def bandwidth(n, k=100):
 
     def iterate():
         # At a tolerance of zero it makes every pass.
-        deflation._iterate(tiles, n, np.eye(k)[0], CUBE, 0.0, PASSES)
+        deflation._iterate(tiles, n, np.eye(k)[0], CUBE, 0.0, PASSES, tiles[0], False)
 
     def read():
         for _ in range(PASSES):

@@ -171,8 +171,8 @@ def sweep(folder, release):
     study = write_study(folder, {"grid": GRID})
 
     def of(source):
-        short, long = (timed(source, study, 4 * n, "--no-figures", "--workers=0") for n in (2, 42))
-        return 100 * (long - short) / 40
+        short, long = (timed(source, study, 4 * n, "--no-figures", "--workers=0") for n in (10, 90))
+        return 100 * (long - short) / 80
 
     for source in (release, ROOT):
         timed(source, study, 4, "--no-figures", "--workers=0")  # This compiles the kernels.

@@ -9,6 +9,7 @@ from math import factorial, pi, sqrt
 import numpy as np
 
 from simstudy.ica.kernels.compiling import compiled, inlined
+from simstudy.ica.kernels.uniforms import uniforms
 from simstudy.ica.kernels.vectors import fma
 from simstudy.numeric import Array
 
@@ -112,6 +113,6 @@ def into_exp(draws: Array) -> None:
 def standard_normal(rng: np.random.Generator, n_rows: int, n_columns: int) -> Array:
     count = n_rows * n_columns
     half = -(-count // 2)
-    draws = rng.random(2 * half)
+    draws = uniforms(rng, (2 * half,))
     into_normal(draws[:half], draws[half:])
     return draws[:count].reshape(n_rows, n_columns)

@@ -166,6 +166,18 @@ def add_products(_: Any, sums: Any, a: Any, b: Any) -> Any:
     return sums(sums, a, b), generate
 
 
+@_intrinsic
+def high_product(_: Any, a: Any, b: Any) -> Any:
+    """Return the upper 64 bits of the product of two unsigned words."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        whole = builder.mul(*(builder.zext(each, wide) for each in arguments))
+        return builder.trunc(builder.lshr(whole, wide(64)), ir.IntType(64))
+
+    return types.uint64(types.uint64, types.uint64), generate
+
+
 def _binary(emit: Callable[..., Any], *operators: Any) -> Callable[..., Any]:
     apply = _intrinsic(lambda _, a, b: _lanewise(emit, a, b))
 

@@ -3,7 +3,7 @@
 The whitened data is an array of tiles, each holding WIDTH samples of every row, small enough to
 stay in the first-level cache between its two uses. After each component a Householder reflection
 turns that direction into the last row, which is dropped: the data shrinks, and no later iterate
-needs projecting.
+needs projecting. That is done in the next component's first sweep, which saves a pass.
 """
 
 from typing import Any
@@ -17,6 +17,7 @@ from simstudy.ica.kernels.vectors import (
     add_products,
     aligned_empty,
     fma,
+    item,
     load,
     store,
     total,
@@ -40,31 +41,59 @@ def _project(tiles: Array, at: int, w: Array) -> Any:
 
 
 @inlined
+def _reflect(tiles: Array, source: int, target: int, along: Any, mirror: Array, w: Array) -> Any:
+    """Move a tile, reflected and without its last row. Returns its projection on `w`."""
+    y = zero(tiles, WIDTH)
+    for row in range(len(w)):
+        z = fma(mirror[1, row], along, load(tiles, source + row * WIDTH, WIDTH))
+        store(tiles, target + row * WIDTH, z)
+        y = fma(w[row], z, y)
+    return y
+
+
+@inlined
 def _sweep(
-    tiles: Array, n_tiles: int, w: Array, contrast: int, backwards: bool, lanes: Array, sums: Array
+    tiles: Array,
+    n_tiles: int,
+    w: Array,
+    contrast: int,
+    backwards: bool,
+    lanes: Array,
+    sums: Array,
+    mirror: Array,
+    reflects: bool,
 ) -> float:
-    """Put the sum of z g(w'z) in `sums`, and return that of the slopes."""
+    """Put the sum of z g(w'z) in `sums`, and return that of the slopes.
+
+    If it `reflects`, the tiles come with one more row, and it must go forwards.
+    """
     rows = len(w)
-    step = -rows * WIDTH if backwards else rows * WIDTH
+    leading = mirror[0, : rows + 1] if reflects else w
+    step = -rows * WIDTH if backwards else len(leading) * WIDTH
     at = (n_tiles - 1) * rows * WIDTH if backwards else 0
     slope = 0.0
     for row in range(rows):
         sums[row] = 0.0
-    y = _project(tiles, at, w)
+    y = _project(tiles, at, leading)
     for first in range(0, n_tiles, TILES_PER_SUM):
         slopes = zero(tiles, WIDTH)
         for row in range(rows):
             store(lanes, row * LANES, zero(tiles, LANES))
         for tile in range(first, min(first + TILES_PER_SUM, n_tiles)):
+            here = tile * rows * WIDTH if reflects else at
+            if reflects:
+                y = _reflect(tiles, at, here, y, mirror, w)
             g, steepness = nonlinearity(y, contrast)
             slopes += steepness
             # The next tile is projected in the same loop, so that fetching overlaps arithmetic.
             ahead = at + step if tile + 1 < n_tiles else at
             y = zero(tiles, WIDTH)
             for row in range(rows):
-                y = fma(w[row], load(tiles, ahead + row * WIDTH, WIDTH), y)
-                z = load(tiles, at + row * WIDTH, WIDTH)
+                y = fma(leading[row], load(tiles, ahead + row * WIDTH, WIDTH), y)
+                z = load(tiles, here + row * WIDTH, WIDTH)
                 store(lanes, row * LANES, add_products(load(lanes, row * LANES, LANES), z, g))
+            if reflects:
+                y = fma(leading[rows], load(tiles, ahead + rows * WIDTH, WIDTH), y)
             at = ahead
         for row in range(rows):
             sums[row] += total(load(lanes, row * LANES, LANES))
@@ -74,18 +103,25 @@ def _sweep(
 
 @compiled
 def _iterate(
-    tiles: Array, n_samples: int, w: Array, contrast: int, tol: float, max_iter: int
+    tiles: Array,
+    n_samples: int,
+    w: Array,
+    contrast: int,
+    tol: float,
+    max_iter: int,
+    mirror: Array,
+    reflects: bool,
 ) -> tuple[int, bool]:
     """Run the fixed-point iteration on `w` in place. Returns the count, and whether it settled."""
-    rows = len(w)
+    rows, n_tiles = len(w), -(-n_samples // WIDTH)
     lanes, rounded = aligned_empty(rows * LANES, tiles), np.empty(rows, tiles.dtype)
     new = np.empty(rows)
     for iteration in range(max_iter):
         for row in range(rows):
             rounded[row] = w[row]
         # Turning round at each end starts on the tiles that are still in the cache.
-        backwards = iteration % 2 == 0
-        slopes = _sweep(tiles, -(-n_samples // WIDTH), rounded, contrast, backwards, lanes, new)
+        backwards, is_due = (iteration % 2 == 0) != reflects, reflects and iteration == 0
+        slopes = _sweep(tiles, n_tiles, rounded, contrast, backwards, lanes, new, mirror, is_due)
         slope = mean_slope(slopes, n_samples, contrast) * n_samples
         square = overlap = 0.0
         for row in range(rows):
@@ -105,54 +141,73 @@ def _iterate(
 
 
 @inlined
-def _drop_direction(tiles: Array, n_samples: int, basis: Array, w: Array) -> None:
-    """Reflect the data and `basis` so that `w` is their last row, and pack the other rows."""
+def _drop_direction(basis: Array, w: Array, mirror: Array) -> None:
+    """Reflect `basis` so that `w` is its last row. `mirror` gets the axis, and each row's share."""
     (rows, rank), last = basis.shape, len(basis) - 1
     found, sign = np.zeros(rank), 1.0 if w[last] >= 0 else -1.0
     for row in range(rows):
         for column in range(rank):
             found[column] += w[row] * basis[row, column]
-    mirror, weights = np.empty(rows, tiles.dtype), np.empty(rows, tiles.dtype)
     for row in range(last):
         weight = w[row] / -(abs(w[last]) + 1)
-        mirror[row], weights[row] = w[row], weight
+        mirror[0, row], mirror[1, row] = w[row], weight
         for column in range(rank):
             basis[row, column] += weight * (found[column] + sign * basis[last, column])
-    mirror[last] = w[last] + sign
+    mirror[0, last] = w[last] + sign
     for column in range(rank):
         basis[last, column] = found[column]
-    for tile in range(-(-n_samples // WIDTH)):
-        source, target = tile * rows * WIDTH, tile * last * WIDTH
-        y = _project(tiles, source, mirror)
-        for row in range(last):
-            z = load(tiles, source + row * WIDTH, WIDTH)
-            store(tiles, target + row * WIDTH, fma(weights[row], y, z))
+
+
+@inlined
+def _projected(start: Array, basis: Array) -> Array:
+    """Return `start` in the coordinates of `basis`, at unit length."""
+    (rows, rank), square = basis.shape, 0.0
+    w = np.empty(rows)
+    # Four rows at a time, since one sum alone waits for each addition.
+    for row in range(0, rows, 4):
+        b, c, d = min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)
+        s0 = s1 = s2 = s3 = 0.0
+        for column in range(rank):
+            s0 += item(basis, row * rank + column) * start[column]
+            s1 += item(basis, b * rank + column) * start[column]
+            s2 += item(basis, c * rank + column) * start[column]
+            s3 += item(basis, d * rank + column) * start[column]
+        w[row], w[b], w[c], w[d] = s0, s1, s2, s3
+    for row in range(rows):
+        square += w[row] * w[row]
+    for row in range(rows):
+        w[row] /= np.sqrt(square)
+    return w
 
 
 @compiled
 def _try_from(
-    start: Array,
+    starts: Array,
+    basis: Array,
     tiles: Array,
     n_samples: int,
-    basis: Array,
     contrast: int,
     tol: float,
     max_iter: int,
+    mirror: Array,
+    reflects: bool,
     is_last: bool,
-) -> tuple[int, bool]:
-    """Iterate from `start`. A result that is kept becomes the last row of `basis`."""
-    w, square = np.zeros(len(basis)), 0.0
-    for column in range(len(start)):
-        for row in range(len(w)):
-            w[row] += basis[row, column] * start[column]
-    for row in range(len(w)):
-        square += w[row] * w[row]
-    for row in range(len(w)):
-        w[row] /= np.sqrt(square)
-    count, converged = _iterate(tiles, n_samples, w, contrast, tol, max_iter)
-    if converged or is_last:
-        _drop_direction(tiles, n_samples, basis, w)
-    return count, converged
+) -> tuple[int, int, int]:
+    """Find a row from each of `starts`, until one fails to converge, and put them at `basis`'s end.
+
+    Returns how many converged, the most iterations of those, and the iterations of the other.
+    """
+    most = 0
+    for index in range(len(starts)):
+        left, is_due = basis[: len(basis) - index], reflects or index > 0
+        w = _projected(starts[index], left)
+        count, converged = _iterate(tiles, n_samples, w, contrast, tol, max_iter, mirror, is_due)
+        if converged or is_last:
+            _drop_direction(left, w, mirror)
+        if not converged:
+            return index, most, count
+        most = max(most, count)
+    return len(starts), most, 0
 
 
 def deflate(
@@ -163,17 +218,22 @@ def deflate(
     Returns it, the most iterations that a row took, and whether every row converged. This loop is
     not compiled, since handing a generator to Numba costs more than a small fit.
     """
-    rank = tiles.shape[1]
-    basis, most, all_converged = np.eye(rank), 0, True
-    for left, start in zip(range(rank, 1, -1), standard_normal(rng, rank, rank), strict=False):
-        problem = tiles, n_samples, basis[:left], contrast, tol, max_iter
-        iterations, converged = _try_from(start, *problem, tries == 1)
-        for attempt in range(2, 0 if converged else tries + 1):
-            count, converged = _try_from(
-                standard_normal(rng, 1, rank)[0], *problem, attempt == tries
-            )
-            iterations += count
-            if converged:
-                break
-        most, all_converged = max(most, iterations), all_converged and converged
+    left = rank = tiles.shape[1]
+    basis, starts, most, all_converged = np.eye(rank), standard_normal(rng, rank, rank), 0, True
+    problem = tiles, n_samples, contrast, tol, max_iter, np.empty((2, rank), tiles.dtype)
+    while left > 1:
+        firsts = starts[rank - left : rank - 1]
+        n_found, longest, spent = _try_from(firsts, basis[:left], *problem, left < rank, tries == 1)
+        if (left := left - n_found) > 1:
+            converged = 0
+            for attempt in range(2, tries + 1):
+                again = standard_normal(rng, 1, rank)
+                converged, *counts = _try_from(
+                    again, basis[:left], *problem, False, attempt == tries
+                )
+                spent += sum(counts)
+                if converged:
+                    break
+            left, all_converged = left - 1, all_converged and bool(converged)
+        most = max(most, longest, spent)
     return basis[::-1], most, all_converged
