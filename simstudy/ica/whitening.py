@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from simstudy.ica.kernels.compiling import compiled
-from simstudy.ica.kernels.products import mean_and_covariance, plain, product, tiled_product
+from simstudy.ica.kernels.products import LANES, mean_and_covariance, plain, product, tiled_product
+from simstudy.ica.kernels.vectors import load, store
 from simstudy.numeric import Array
 
 # Rounding of this size may have made a direction: in our own sums, or in data of a coarser type.
@@ -130,9 +131,9 @@ def _orthonormalise(covariance: Array, noise: Array, most: int) -> tuple[Array, 
     could have made what is left of it, or if `most` others are white. If too little is left of it
     to tell, it waits for the next round.
     """
-    k = len(covariance)
+    k, width = len(covariance), 2 * len(covariance) + LANES
     # The correlations are on the left and the weights on the right, so one elimination does both.
-    rows, scales, states = np.zeros((k, 2 * k)), np.zeros(k), np.zeros(k, np.int64)
+    rows, scales, states = np.zeros((k, width)), np.zeros(k), np.zeros(k, np.int64)
     for i in range(k):
         sd = np.sqrt(covariance[i, i])
         scales[i], states[i] = (1 / sd, _WAITING) if sd > noise[i] else (1.0, _NULL)
@@ -152,14 +153,16 @@ def _orthonormalise(covariance: Array, noise: Array, most: int) -> tuple[Array, 
         elif variance >= KNOWN * squares and n_kept < most:
             states[i], n_kept = _KEPT, n_kept + 1
             is_white &= variance >= SOUND * squares
-            pivot, scale = rows[i, i : k + i + 1], 1 / np.sqrt(variance)
-            for j in range(len(pivot)):
-                pivot[j] *= scale
+            scale = 1 / np.sqrt(variance)
+            for j in range(i, k + i + 1):
+                rows[i, j] *= scale
             for other in range(k):
                 if states[other] == _WAITING:
-                    row, share = rows[other, i : k + i + 1], rows[other, i] * scale
-                    for j in range(len(pivot)):
-                        row[j] -= share * pivot[j]
+                    share = rows[other, i] * scale
+                    # What lies beyond the pivot row's k + 1 entries is zero, up to the padding.
+                    for j in range(i, k + i + 1, LANES):
+                        at, taken = other * width + j, share * load(rows, i * width + j, LANES)
+                        store(rows, at, load(rows, at, LANES) - taken)
     weights, is_null, is_full = np.empty((k, k)), np.empty(k, np.bool_), is_white and n_kept == most
     for i in range(k):
         is_null[i] = states[i] == _NULL or (states[i] == _WAITING and is_full)

@@ -34,7 +34,7 @@ ENVIRONMENT = {
 }
 OUTPUT_BYTES = 32_768
 EXIT_SECONDS = 2.0
-READ_PAUSE_SECONDS = 0.008
+READ_PAUSE_SECONDS, QUICK_ROW_SECONDS = 0.008, 0.001
 # A read of this much shows that the pipe is filling up.
 LARGE_READ = 32_768 if sys.platform == "linux" else 4096
 
@@ -57,10 +57,13 @@ def _start(arguments: list[str], **options: Any) -> "subprocess.Popen[bytes]":
 
 def _read(pipe: IO[bytes], take: Callable[[bytes], None]) -> None:
     with pipe:
+        waiting_since = time.monotonic()
         while chunk := os.read(pipe.fileno(), 2**16):
             take(chunk)
-            if len(chunk) < LARGE_READ:
-                time.sleep(READ_PAUSE_SECONDS)  # Waking for each row would cost as much as the row.
+            # Waking for each quick row would cost as much as the row.
+            if len(chunk) < LARGE_READ and time.monotonic() - waiting_since < QUICK_ROW_SECONDS:
+                time.sleep(READ_PAUSE_SECONDS)
+            waiting_since = time.monotonic()
     take(b"")
 
 
