@@ -19,7 +19,7 @@ PUBLISHED = ROOT / "results" / "published"
 )
 def test_cheap_cells_come_out_as_published(name, where):
     ours = run(name, where=where).summary
-    published = pd.read_csv(PUBLISHED / name / "summary.csv", float_precision="round_trip")
+    published = pd.read_csv(PUBLISHED / name / "summary.csv", converters={"mean": float})
     published = published[ours["n_used"] > 0]
     ours = ours[ours["n_used"] > 0]
     assert ours["n_used"].tolist() == published["n_used"].tolist()
