@@ -92,7 +92,8 @@ def report_on(folder, study, n_cells, n_rows):
     seconds = time.perf_counter() - started
     assert (pd.read_csv(out / "summary.csv")["n_used"] == replications).all()
     assert pq.read_metadata(out / "replications.parquet").num_rows == n_rows
-    assert list(out.glob("figures/*-spread.png"))
+    # These two figures go through all the rows, where the others need only the summary.
+    assert list(out.glob(f"figures/*-{'differences' if n_cells > 1 else 'spread'}.png"))
     title = f"Reporting on {n_rows:,} rows in {n_cells} cells"
     describe(title, study_file, out, replications, seconds, 1024 * int(done.stderr))
     shutil.rmtree(out)

@@ -4,6 +4,7 @@ Ours is the wall time of a long run less that of a short one, which leaves start
 The two sides take turns, so that a machine whose speed drifts treats them alike.
 """
 
+import gc
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -67,6 +68,7 @@ def main():
     threadpool_limits(1)
     rng = np.random.default_rng(0)
     study = open_study({"grid": GRID})
+    gc.freeze()  # One collection over all the imports would outweigh a small scenario's draws.
     each = np.array(
         [our_scenario(study, i, 200 if k <= 10 else 10) for i, (_, _, k) in enumerate(SCENARIOS)]
     )
