@@ -1,12 +1,11 @@
 """Reproducible Monte Carlo simulation studies."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
-from simstudy.errors import InputError, RunError
-from simstudy.experiment import Estimate, Experiment, Sample
-
+TYPE_CHECKING = False  # Importing `typing` would delay the command's handler for Ctrl-C.
 if TYPE_CHECKING:
+    from typing import Any
+
     from simstudy.analysis.compare import Comparison
     from simstudy.api.batch.submitting import cancel, submit
     from simstudy.api.merging import merge
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
     from simstudy.api.results import Results, load
     from simstudy.api.running import run
     from simstudy.api.status import Status, status
+    from simstudy.errors import InputError, RunError
+    from simstudy.experiment import Estimate, Experiment, Sample
 
 __all__ = [
     "Comparison",
@@ -40,9 +41,14 @@ __all__ = [
 # Imported on first use, so that `simstudy --help` and the workers start quickly.
 _HOMES = {
     "Comparison": "analysis.compare",
+    "Estimate": "experiment",
+    "Experiment": "experiment",
+    "InputError": "errors",
     "Plan": "api.planning",
     "Replay": "api.replaying",
     "Results": "api.results",
+    "RunError": "errors",
+    "Sample": "experiment",
     "Status": "api.status",
     "cancel": "api.batch.submitting",
     "load": "api.results",
@@ -55,12 +61,13 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name in ("ica", "denoising"):
         return import_module(f"simstudy.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'simstudy' has no attribute {name!r}")
-    return getattr(import_module(f"simstudy.{_HOMES[name]}"), name)
+    found = globals()[name] = getattr(import_module(f"simstudy.{_HOMES[name]}"), name)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -1,10 +1,12 @@
 """Functions as a study uses them: bound to their parameters, and marked if they are ours."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import lru_cache, partial
 from itertools import chain
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,14 +15,27 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 
-@lru_cache
-def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+def _read_parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # An annotation may name what is imported for type checkers only.
+        return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
     return inspect.signature(function).parameters
+
+
+_cached_parameters = lru_cache(_read_parameters)
+
+
+def parameters_of(function: Function) -> Mapping[str, inspect.Parameter]:
+    """Return the parameters of any callable. An object, such as a dataclass, may have no hash."""
+    read = _cached_parameters if isinstance(function, FunctionType) else _read_parameters
+    return read(function)
 
 
 def accepted(function: Function, offered: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of the `offered` values that `function` takes by keyword."""
-    parameters = _parameters(function).values()
+    parameters = parameters_of(function).values()
     if any(p.kind is p.VAR_KEYWORD for p in parameters):
         return dict(offered)
     names = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -72,7 +87,7 @@ class BoundFunction:
         hook = getattr(self.function, "simstudy_hooks", {}).get(name)
         if hook is None or revision_of(self.function) is None:
             return None
-        parameters = _parameters(self.function).values()
+        parameters = parameters_of(self.function).values()
         params = {p.name: p.default for p in parameters if p.default is not p.empty} | self.params
         return lambda *arguments, **factors: call_with(hook, *arguments, **(factors | params))
 

@@ -10,15 +10,15 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial, wraps
+from importlib.machinery import ExtensionFileLoader, SourceFileLoader, SourcelessFileLoader
 from itertools import count
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-STOP_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-]
+_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+STOP_SIGNALS = [getattr(signal, name) for name in _STOP_NAMES if hasattr(signal, name)]
 
 
 def dask_setup(_: object) -> None:
@@ -99,34 +99,60 @@ def spawning_cleanly() -> Iterator[None]:
 def stop_signals_blocked() -> Iterator[None]:
     """Workers started in here inherit the block, so they live to hand in what has finished."""
     if sys.platform == "win32":
-        yield
+        from ctypes import windll
+
+        windll.kernel32.SetConsoleCtrlHandler(None, True)  # This ignores Ctrl-C.
+        try:
+            yield
+        finally:
+            windll.kernel32.SetConsoleCtrlHandler(None, False)
         return
-    from multiprocessing import resource_tracker
+    from multiprocessing import get_context
 
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
-        resource_tracker.ensure_running()  # Starting it lifts a part of the block.
+        # The first lock starts multiprocessing's resource tracker, which lifts a part of the block.
+        get_context("spawn").Lock()
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
-class _HeedlessFile(io.FileIO):
-    def write(self, content: Any) -> int:
+class _ClosableOutput(io.RawIOBase):
+    """Writes to a terminal or pipe, and drops what comes once that has been closed."""
+
+    def __init__(self, stream: Any) -> None:
+        # Only Python's own raw stream writes Unicode to a Windows console.
+        self._raw = getattr(stream.buffer, "raw", stream.buffer)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._raw.fileno())
+
+    def isatty(self) -> bool:
+        return bool(self._raw.isatty())
+
+    def write(self, content: Any) -> Any:
         try:
-            return super().write(content)
+            return self._raw.write(content)
         except OSError:
             return len(content)
 
 
-def outlive_closed_output() -> None:
-    """Let a command go on, and exit as it should, once its terminal or pipe has been closed."""
+def prepare_output() -> None:
+    """Let a command go on, and exit as it should, once its terminal or pipe has been closed.
+
+    Pipes and files get UTF-8, since Windows' default code page lacks some of the tables' marks.
+    """
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream and stream is getattr(sys, f"__{name}__"):
-            file = io.BufferedWriter(_HeedlessFile(stream.fileno(), "w", closefd=False))
-            text = io.TextIOWrapper(file, stream.encoding, "backslashreplace", line_buffering=True)
+            file = io.BufferedWriter(_ClosableOutput(stream))
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            text = io.TextIOWrapper(file, encoding, "backslashreplace", line_buffering=True)
             setattr(sys, name, text)
 
 
@@ -159,21 +185,25 @@ def fonts_embedded_quickly() -> Iterator[None]:
         yield
 
 
+def _seed_by_class(generator: random.Random, a: Any = None, version: int = 2) -> None:
+    """Stand in for `random.seed`. It is always this one function, since Numba goes by identity."""
+    random.Random.seed(generator, a, version)
+
+
 @contextmanager
 def entropy_from(draw: Callable[[], int | None]) -> Iterator[None]:
     """Seed the generators that are made with no seed from `draw`, unless it returns None."""
-    from numpy.random import bit_generator
+    from simstudy import private_api
 
-    # NumPy has no public hook for this.
-    system_bits, seed = bit_generator.randbits, random.Random.seed  # type: ignore[attr-defined]
+    seed = random.Random.seed
 
     def seed_python(generator: random.Random, a: Any = None, version: int = 2) -> None:
         seed(generator, draw() if a is None else a, version)
 
     with (
-        _replaced(bit_generator, "randbits", lambda size: draw() or system_bits(size)),
+        private_api.numpy_entropy_from(draw),
         _replaced(random.Random, "seed", seed_python),
-        _replaced(random, "seed", MethodType(seed_python, random.random.__self__)),  # type: ignore[attr-defined]
+        _replaced(random, "seed", MethodType(_seed_by_class, random.random.__self__)),  # type: ignore[attr-defined]
     ):
         yield
 
@@ -181,22 +211,15 @@ def entropy_from(draw: Callable[[], int | None]) -> Iterator[None]:
 @contextmanager
 def seeds_noted(note: Callable[[object], None]) -> Iterator[None]:
     """Tell `note` the seed of each generator that is made."""
-    from numpy.random import bit_generator
+    from simstudy import private_api
 
-    to_words, seed = bit_generator._coerce_to_uint32_array, random.Random.seed  # type: ignore[attr-defined]
-
-    def noting_numpy(value: object) -> Any:
-        note(value)
-        return to_words(value)
+    seed = random.Random.seed
 
     def noting_python(generator: random.Random, *arguments: Any, **options: Any) -> None:
         seed(generator, *arguments, **options)
         note(generator.getstate())
 
-    with (
-        _replaced(bit_generator, "_coerce_to_uint32_array", noting_numpy),
-        _replaced(random.Random, "seed", noting_python),
-    ):
+    with private_api.numpy_seeds_noted(note), _replaced(random.Random, "seed", noting_python):
         yield
 
 
@@ -253,37 +276,61 @@ def hurry_clocks() -> None:
 
 
 def watch_loading(
-    loading: Callable[[], AbstractContextManager[None]], on_numba: Callable[[], None]
+    begin: Callable[[], None],
+    end: Callable[[], None],
+    on_numba: Callable[[], object],
+    own_loader: type,
 ) -> None:
-    """Run each import and each of Numba's compilations in `loading()`. Say when Numba is there."""
+    """Call `begin` and `end` around each module's loading and each of Numba's compilations.
 
-    def wrap(owner: Any, name: str) -> None:
-        original = getattr(owner, name)
+    These may nest. `on_numba` is called once Numba has been imported. `own_loader` is watched
+    beside Python's loaders of files.
+    """
 
-        def watching(*arguments: Any, **options: Any) -> Any:
-            with loading():
-                return original(*arguments, **options)
+    def watched(load: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def watching(loader: Any, subject: Any) -> Any:
+            begin()
+            try:
+                loaded = load(loader, subject)
+                if isinstance(subject, ModuleType) and subject.__name__ == "numba":
+                    _watch_compiling(begin, end)
+                    on_numba()
+                return loaded
+            finally:
+                end()
 
-        setattr(owner, name, watching)
+        return watching
 
-    def find_and_load(name: str, *arguments: Any) -> Any:
-        is_new = name not in sys.modules
-        with loading():
-            module = original(name, *arguments)
-        if is_new and name == "numba.core.dispatcher":
-            wrap(module.Dispatcher, "compile")
-        if is_new and name == "numba":
-            on_numba()
-        return module
+    steps = [(ExtensionFileLoader, "create_module")] + [
+        (kind, "exec_module")
+        for kind in (SourceFileLoader, SourcelessFileLoader, ExtensionFileLoader, own_loader)
+    ]
+    for kind, name in steps:
+        setattr(kind, name, watched(getattr(kind, name)))
+    if "numba" in sys.modules:
+        _watch_compiling(begin, end)
 
-    # Python has no public hook for the end of an import.
-    machinery: Any = sys.modules["importlib._bootstrap"]
-    original, machinery._find_and_load = machinery._find_and_load, find_and_load
+
+def _watch_compiling(begin: Callable[[], None], end: Callable[[], None]) -> None:
+    from numba.core import event  # Numba's documented Event API.
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            begin()
+
+        def on_end(self, _: object) -> None:
+            end()
+
+    # Numba holds this lock also while it loads compiled code from a cache.
+    event.register("numba:compiler_lock", Listener())
 
 
 def send_functions_by_value() -> None:
     """Let `multiprocessing` send a function from a script or notebook, which has no module here."""
-    from multiprocessing.reduction import ForkingPickler
+    try:
+        from multiprocessing.reduction import ForkingPickler
+    except ImportError:  # It is undocumented. Without it, such a fit fails with pickle's message.
+        return
 
     def reduce(_: object, thing: object) -> Any:
         if not isinstance(thing, FunctionType | type):

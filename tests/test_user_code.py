@@ -313,3 +313,24 @@ def test_a_dict_that_holds_an_earlier_definition_is_pointed_out(monkeypatch, cap
         exec(cell % factor, vars(notebook))
         run(study)
         assert ("holds an earlier mine" in capsys.readouterr().out) == (factor == 2)
+
+
+CALLABLE = """
+import dataclasses
+
+@dataclasses.dataclass
+class Constant:
+    value: float
+    def __call__(self, rng, n): return n * self.value
+
+generate = Constant(2.0)
+"""
+
+
+@pytest.mark.parametrize("is_file", [True, False])
+def test_a_callable_object_with_no_hash_is_an_experiment(is_file):
+    scope = {"__name__": "__main__"}
+    exec(write("m.py", CALLABLE).read_text(), scope)
+    study = {"methods": lambda data, rng: {"x": data}, "grid": {"n": [1, 3]}, "replications": 2}
+    results = run(study | {"experiment": "m.py:generate" if is_file else scope["generate"]})
+    assert results.summary["mean"].tolist() == [2, 6]

@@ -21,7 +21,7 @@ from simstudy.api.opening import read_later
 from simstudy.errors import InputError
 from simstudy.report import layout, page
 from simstudy.report.figures import contents
-from simstudy.report.outputs import Reporter
+from simstudy.report.outputs import Reporter, stale_output_remarks
 from simstudy.report.tables import formats
 from simstudy.report.tables.building import Names, tables
 from simstudy.report.tables.latex import as_latex
@@ -375,7 +375,16 @@ class Results:
     @property
     def remarks(self) -> list[str]:
         """Lines of text on what is missing, failed, did not converge or warned."""
-        return [*filter(None, [remarks.partial(self._analysis)]), *remarks.remarks(self._analysis)]
+        return [
+            *filter(None, [remarks.partial(self._analysis)]),
+            *remarks.remarks(self._analysis),
+            *stale_output_remarks(self._folder),
+        ]
+
+    @property
+    def stale_outputs(self) -> list[str]:
+        """The files in `folder` that could not be replaced just now, as when Excel has one open."""
+        return list(self._folder.stale_outputs)
 
     def __str__(self) -> str:
         made = self._reporter.tables

@@ -14,11 +14,11 @@ from typing import Annotated
 import typer
 
 import simstudy
-from simstudy import patches
+from simstudy.cli.interrupt import INTERRUPTED, INTERRUPTED_MESSAGE
 from simstudy.errors import InputError, RunError
 from simstudy.report.terminal import duration, printable, say
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT = 1, 2
 MAX_LISTED = 120
 
 app = typer.Typer(
@@ -54,10 +54,7 @@ def _exit_statuses() -> Iterator[None]:
         print(printable(f"Error: {error}"), file=sys.stderr)
         raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
     except KeyboardInterrupt:
-        print(
-            "Interrupted. What had finished is stored; type the same command to go on.",
-            file=sys.stderr,
-        )
+        print(INTERRUPTED_MESSAGE, file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
 
 
@@ -150,7 +147,7 @@ def run(
         _show(results)
     else:
         say("\n".join(results.remarks))
-    raise typer.Exit(0 if results.complete else FAILED)
+    raise typer.Exit(0 if results.complete and not results.stale_outputs else FAILED)
 
 
 @app.command()
@@ -229,6 +226,7 @@ def report(folder: Dir) -> None:
     results = open_results(folder, say)
     results.report(say=say)
     _show(results)
+    raise typer.Exit(FAILED if results.stale_outputs else 0)
 
 
 @app.command()
@@ -239,7 +237,9 @@ def merge(
     figures: Figures = True,
 ) -> None:
     """Join result folders of one study, and write the report. They are left as they are."""
-    _show(simstudy.merge(folders, out, figures=figures))
+    results = simstudy.merge(folders, out, figures=figures)
+    _show(results)
+    raise typer.Exit(FAILED if results.stale_outputs else 0)
 
 
 @app.command()
@@ -305,9 +305,3 @@ def list_everything() -> None:
     from simstudy.cli import catalog
 
     say("\n".join(catalog.listing()))
-
-
-def main(arguments: list[str] | None = None) -> None:
-    patches.outlive_closed_output()
-    patches.collect_garbage_rarely()
-    app(arguments, prog_name="simstudy")

@@ -12,7 +12,7 @@ from simstudy.engine.replication import Observer
 from simstudy.experiment import Sample
 from simstudy.functions import Function
 from simstudy.model.rows import Row
-from simstudy.usercode.generators import global_states
+from simstudy.usercode.generators import can_see_all_seeds, global_states
 
 # Each is a diagnostic of a probe's rows, behind the name of the stage DRAWING or FITTING.
 RESULT = ": a checksum of the numbers that it returned"
@@ -20,6 +20,8 @@ VARIETY = ": how many different numbers are among the first that it returned"
 USED_RNG = ": whether it used its rng"
 SEEDS = ": a checksum of the seeds of the generators that it made, or 0"
 GLOBALS = ": a checksum of the global generators that it moved, or 0"
+# It is 0 if a private part of NumPy or Numba has changed, so that SEEDS or GLOBALS may miss a seed.
+SEES_SEEDS = "the seeds that it sets would show"
 # A row that the supervisor made, for a crash or a timeout, lacks this one.
 IS_WITNESSED = "it came to its end"
 MAX_ITEMS = 10_000
@@ -80,5 +82,6 @@ class Witness(Observer):
         self._observer.begin(methods, replication, stage)
 
     def finish(self, row: Row) -> None:
-        row.diagnostics = {IS_WITNESSED: 1.0, **self._evidence}
+        row.diagnostics = {IS_WITNESSED: 1.0, SEES_SEEDS: float(can_see_all_seeds())}
+        row.diagnostics |= self._evidence
         self._observer.finish(row)

@@ -30,6 +30,7 @@ from simstudy.report.tables.latex import as_latex
 from simstudy.report.tables.table import Table
 from simstudy.report.terminal import Say
 from simstudy.report.text import as_csv, file_stem
+from simstudy.store.files import read_bytes
 from simstudy.store.folder import Folder
 from simstudy.store.outputs import Output, Outputs
 
@@ -61,13 +62,23 @@ class Reporter:
     def update(self, *, figures: bool, say: Say) -> None:
         if not self.folder.outputs().are_whole(map(self._state, {True, figures})):
             self.write(figures=figures, redraw=False, say=say)
+        else:
+            self._publish_provenance(say)
 
     def write(self, *, figures: bool, redraw: bool, say: Say) -> None:
         """Figures that are still right stay, unless `redraw`. `figures` draws the rest."""
+        self.folder.stale_outputs.clear()
         outputs = self.folder.outputs()
         shown = self._figures_and_page(None if redraw else outputs, figures, say)
         outputs.save(chain(self._data_files(), shown), self._state(figures))
-        self.folder.runs.publish()
+        self._publish_provenance(say)
+
+    def _publish_provenance(self, say: Say) -> None:
+        """Write the last of the outputs, and name all those that could not be replaced."""
+        if not self.folder.runs.publish():
+            self.folder.stale_outputs.append("provenance.json")
+        for line in stale_output_remarks(self.folder):
+            say(line)
 
     def _state(self, figures: bool) -> str:
         """It changes with anything that the outputs are made from."""
@@ -113,11 +124,19 @@ class Reporter:
                 figures.append(figure)
                 yield from figure.outputs()
         study = self.folder.study / STUDY_FILE
-        text = study.read_text(encoding="utf-8") if study.exists() else ""
+        text = read_bytes(study).decode() if study.exists() else ""
         html = page.page(
             analysis, comparison, verdict, self.tables, self._common_tables, figures, text
         )
         yield Output("report.html", html.encode())
+
+
+def stale_output_remarks(folder: Folder) -> list[str]:
+    return [
+        f"{folder.path / name} is out of date: it could not be replaced, as when another program "
+        "has it open. Close it, and type the same command again."
+        for name in folder.stale_outputs
+    ]
 
 
 def _write_replications(analysis: Analysis, file: BinaryIO) -> None:

@@ -1,6 +1,7 @@
 """Messages for a terminal."""
 
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -21,7 +22,9 @@ def duration(seconds: float) -> str:
 def say(text: str) -> None:
     # A closed terminal, or a closed pipe as after `| head`, is no reason to stop a run.
     with suppress(OSError):
-        print(printable(text), flush=True)
+        # A script's output may be in a code page that lacks some letters.
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def voice(*, quiet: bool) -> Say:

@@ -15,7 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from simstudy.errors import RunError
-from simstudy.store.files import sync_folder
+from simstudy.store.files import retried, sync_folder
 from simstudy.store.parts import Parts
 
 FAN_IN = 32
@@ -70,5 +70,6 @@ class Compactor:
         )
         sync_folder(self._parts.folder)
         for path in numbers.keys() - {joined}:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # A reader may hold it, and drops its repeated rows.
+                retried(path.unlink)
         return joined

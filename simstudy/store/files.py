@@ -1,33 +1,79 @@
-"""Writes that either happen whole or not at all, also beside other writers."""
+"""Reads and writes that happen whole or not at all, also beside other programs.
 
+A file is written under a temporary name and then renamed. Two systems get in the way of that. On
+NFS, reading a file that another node has just replaced fails with ESTALE. On Windows, a file cannot
+be replaced while any program has it open, be that Excel, a virus scanner or `simstudy status`.
+Both usually pass at once, so each read and each renaming is tried again for a moment.
+"""
+
+import errno
+import filecmp
+import hashlib
 import json
+import logging
 import os
+import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 from uuid import uuid4
 
 from simstudy.errors import RunError
 
+T = TypeVar("T")
 TEMPORARY_PREFIX = ".simstudy-"
+# With fewer tries, a virus scanner would outlast them. With more, each open output delays a run.
+TRIES, PAUSE_SECONDS = 20, 0.05
 Content = bytes | Callable[[BinaryIO], None]
 """Bytes, or a function that writes them. It may be called more than once."""
 
 
-def write_atomically(path: Path, content: Content) -> None:
+class FileInUse(RunError):
+    """A file cannot be replaced, as when another program has it open."""
+
+
+def is_transient(error: OSError) -> bool:
+    """Whether the same operation may well succeed a moment later."""
+    is_shared = sys.platform == "win32" and isinstance(error, PermissionError)
+    return is_shared or error.errno in (errno.ESTALE, errno.EBUSY)
+
+
+def retried(operation: Callable[[], T]) -> T:
+    """Call `operation`, and again while it fails for a transient reason, up to TRIES times."""
+    for _ in range(TRIES - 1):
+        try:
+            return operation()
+        except OSError as error:
+            if not is_transient(error):
+                raise
+        time.sleep(PAUSE_SECONDS)
+    return operation()
+
+
+def read_bytes(path: Path) -> bytes:
+    return retried(path.read_bytes)
+
+
+def write_atomically(path: Path, content: Content, *, waits: bool = True) -> None:
+    """Write a file whole. If another program holds it, wait for that or else raise FileInUse."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        while not _try_to_write(path, content):
+        while not _try_to_write(path, content, waits=waits):
             pass
     except OSError as error:
-        raise RunError(
-            f"cannot write {path}: {error.strerror}. What was stored before is safe; "
-            "put that right, then run the same command again"
-        ) from error
+        raise RunError(_cannot_write(path, error)) from error
 
 
-def _try_to_write(path: Path, content: Content) -> bool:
+def _cannot_write(path: Path, error: OSError) -> str:
+    return (
+        f"cannot write {path}: {error.strerror}. What was stored before is safe; "
+        "put that right, then run the same command again"
+    )
+
+
+def _try_to_write(path: Path, content: Content, *, waits: bool) -> bool:
     """Return False if a run that was starting took the temporary file for a leftover."""
     temporary = path.with_name(f"{TEMPORARY_PREFIX}{uuid4().hex}")
     file = temporary.open("wb")
@@ -39,7 +85,7 @@ def _try_to_write(path: Path, content: Content) -> bool:
                 content(file)
             file.flush()
             os.fsync(file.fileno())  # On a network file system, a full quota may show only here.
-        temporary.replace(path)
+        _replace(temporary, path, waits=waits)
     except OSError:
         if temporary.exists():
             raise
@@ -50,11 +96,41 @@ def _try_to_write(path: Path, content: Content) -> bool:
     return True
 
 
-def write_if_different(path: Path, content: bytes) -> None:
-    with suppress(OSError):
-        if path.read_bytes() == content:
+def _replace(temporary: Path, path: Path, *, waits: bool) -> None:
+    is_announced = False
+    while True:
+        try:
+            retried(lambda: temporary.replace(path))
             return
-    write_atomically(path, content)
+        except OSError as error:
+            if not (is_transient(error) or isinstance(error, PermissionError)):
+                raise
+            with suppress(OSError):
+                if filecmp.cmp(temporary, path, shallow=False):
+                    return
+            is_read_only = path.exists() and not os.access(path, os.W_OK)
+            if not waits or is_read_only or not is_transient(error):
+                raise FileInUse(_cannot_write(path, error)) from error
+        if not is_announced:
+            logging.getLogger("simstudy").warning("Waiting for another program to close %s.", path)
+            is_announced = True
+
+
+def write_if_different(path: Path, content: bytes, *, waits: bool = True) -> None:
+    with suppress(OSError):
+        if read_bytes(path) == content:
+            return
+    write_atomically(path, content, waits=waits)
+
+
+def checksum_of(path: Path) -> str:
+    """Return a file's SHA-256."""
+
+    def read() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    return retried(read)
 
 
 def as_json(value: Any) -> bytes:

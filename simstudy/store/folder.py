@@ -13,7 +13,7 @@ from simstudy.errors import InputError, unknown
 from simstudy.model.outline import STUDY_FILE, Derived, Outline
 from simstudy.model.usage import relative_path
 from simstudy.store import files
-from simstudy.store.files import as_json, write_atomically, write_if_different
+from simstudy.store.files import as_json, read_bytes, write_atomically, write_if_different
 from simstudy.store.heartbeats import Heartbeats
 from simstudy.store.outputs import Outputs
 from simstudy.store.parts import Parts
@@ -44,6 +44,8 @@ class Folder:
         self._say = say
         self._is_writing = False
         self._damaged: set[Path] = set()
+        self.stale_outputs: list[str] = []
+        """The outputs that the last writing had to leave, since another program held them."""
 
     def size(self) -> int:
         """Return the bytes of its files."""
@@ -54,7 +56,7 @@ class Folder:
         return total
 
     def outputs(self) -> Outputs:
-        return Outputs(self.path, self.store / "outputs.json")
+        return Outputs(self.path, self.store / "outputs.json", self.stale_outputs.append)
 
     def is_ours(self) -> bool:
         """Whether it holds our results. A newer format is refused."""
@@ -67,7 +69,7 @@ class Folder:
     def _format(self) -> int | None:
         """Return the marker's number, or None if it is lost or damaged."""
         try:
-            found = int(json.loads((self.path / MARKER).read_bytes())["format"])
+            found = int(json.loads(read_bytes(self.path / MARKER))["format"])
         except (OSError, ValueError, TypeError, KeyError):
             return None
         if found > FORMAT:
@@ -157,9 +159,14 @@ class Folder:
             return
         aside = self.store / "damaged" / path.name
         aside.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError):
+        where = f"set aside in {aside.parent}"
+        try:
             path.replace(aside)
-        self._say(f"{path.name} is damaged; set aside in {aside.parent}. What is lost is redone.")
+        except FileNotFoundError:  # Another shard has moved it.
+            pass
+        except OSError:
+            where = "it is in use, and left out"
+        self._say(f"{path.name} is damaged; {where}. What is lost is redone.")
 
     def save_study(self, text: str, copies: Mapping[str, bytes]) -> None:
         """Keep the study file's `text` beside `copies` of all that it names.
@@ -168,7 +175,7 @@ class Folder:
         """
         for name, content in {**copies, STUDY_FILE: text.encode()}.items():
             path = self.study / name
-            if path.is_file() and (before := path.read_bytes()) != content:
+            if path.is_file() and (before := read_bytes(path)) != content:
                 last_run = ["0", *(run["id"] for run in self.runs.read())][-1]
                 write_atomically(self.store / "earlier" / last_run / name, before)
             write_if_different(path, content)
@@ -176,7 +183,7 @@ class Folder:
     def study_copies(self) -> dict[str, bytes]:
         """Return the study file and all that it names, by relative path."""
         paths = sorted(path for path in self.study.rglob("[!.]*") if path.is_file())
-        return {path.relative_to(self.study).as_posix(): path.read_bytes() for path in paths}
+        return {path.relative_to(self.study).as_posix(): read_bytes(path) for path in paths}
 
     def save_script(self, name: str, content: bytes) -> None:
         """Keep a script or module that the study's code found by itself."""
@@ -188,7 +195,7 @@ class Folder:
         found = {}
         for suffix, end in _DRAWING_ENDS.items():
             with suppress(OSError):
-                if end in (content := self._drawing_path(key, suffix).read_bytes())[-8:]:
+                if end in (content := read_bytes(self._drawing_path(key, suffix)))[-8:]:
                     found[suffix] = content
         return found if len(found) == len(_DRAWING_ENDS) else {}
 
@@ -201,7 +208,7 @@ class Folder:
 
     def derived(self) -> Derived:
         with suppress(OSError, ValueError):
-            return Derived.model_validate_json(self._derived.read_bytes())
+            return Derived.model_validate_json(read_bytes(self._derived))
         return Derived()
 
     def save_derived(self, derived: Derived) -> None:
@@ -218,7 +225,7 @@ class Folder:
     def origin(self) -> Path | None:
         """Return the study file or script that the folder was last run from, if that is known."""
         with suppress(OSError):
-            if text := self._origin.read_bytes():
+            if text := read_bytes(self._origin):
                 return (self.path / os.fsdecode(text)).resolve()
         return None
 
@@ -242,8 +249,10 @@ class Folder:
                 unknown("result folder", str(self.path), sorted({str(m.parent) for m in near}))
             )
         try:
-            return Outline.model_validate(json.loads(self._outline.read_bytes()))
-        except (OSError, ValueError):
+            return Outline.model_validate(json.loads(read_bytes(self._outline)))
+        except (FileNotFoundError, ValueError):
             raise InputError(
                 f"{self._outline} is missing or damaged; run the study again to restore it"
             ) from None
+        except OSError as error:
+            raise InputError(f"cannot read {self._outline}: {error.strerror}") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import Field
 
 from simstudy.model.outline import Record
-from simstudy.store.files import write_atomically
+from simstudy.store.files import FileInUse, read_bytes, write_atomically
 
 BEAT_SECONDS = 5.0
 # A run that has been silent for this long is taken to be killed or suspended.
@@ -26,7 +26,9 @@ class Heartbeats:
         self._folder = folder
 
     def save(self, run: str, beat: Heartbeat) -> None:
-        write_atomically(self._folder / f"{run}.json", beat.model_dump_json().encode())
+        path = self._folder / f"{run}.json"
+        with suppress(FileInUse):  # The next one follows soon.
+            write_atomically(path, beat.model_dump_json().encode(), waits=False)
 
     def remove(self, run: str) -> None:
         with suppress(OSError):
@@ -41,5 +43,5 @@ class Heartbeats:
         beats = []
         for path in self._folder.glob("[!.]*.json"):
             with suppress(OSError, ValueError):  # Its run may just have ended.
-                beats.append(Heartbeat.model_validate_json(path.read_bytes()))
+                beats.append(Heartbeat.model_validate_json(read_bytes(path)))
         return [beat for beat in beats if time.time() - beat.at < SILENT_SECONDS]

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from simstudy.model.outline import Derived
-from simstudy.store.files import as_json, write_if_different
+from simstudy.store.files import as_json, read_bytes, write_if_different
 from simstudy.store.folder import Folder
 from simstudy.store.parts import Part, Parts
 from simstudy.store.provenance import RunRecord
@@ -45,7 +45,7 @@ def copy_rows(sources: Iterable[Folder], target: Folder) -> None:
         )
         for path in (path for pattern in _KEPT_FILES for path in source.store.glob(pattern)):
             if path.is_file():
-                write_if_different(target.store / path.relative_to(source.store), path.read_bytes())
+                write_if_different(target.store / path.relative_to(source.store), read_bytes(path))
 
 
 def _copy_parts(source: Parts, target: Parts, runs: set[str]) -> None:
@@ -58,7 +58,7 @@ def _copy_parts(source: Parts, target: Parts, runs: set[str]) -> None:
             target.add_converted(part)
         else:
             with suppress(FileNotFoundError):
-                target.add(part.path.read_bytes())
+                target.add(read_bytes(part.path))
 
 
 def _checksums(parts: Parts) -> Counter[str]:

@@ -1,13 +1,22 @@
 """The files that are made from the rows, and the list by which a lost or stale one is known."""
 
-import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simstudy.store.files import Content, as_json, write_atomically, write_if_different
+from simstudy.store.files import (
+    Content,
+    FileInUse,
+    as_json,
+    checksum_of,
+    read_bytes,
+    retried,
+    write_atomically,
+    write_if_different,
+)
 
 # Only these are ever removed, whatever the list says.
 _REMOVABLE = ("tables/*", "figures/*")
@@ -22,19 +31,20 @@ class Output(NamedTuple):
 
 
 def _checksum(path: Path) -> str | None:
-    with suppress(OSError), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    with suppress(OSError):
+        return checksum_of(path)[:32]
     return None
 
 
 class Outputs:
-    def __init__(self, folder: Path, listing: Path) -> None:
-        self._folder, self._listing = folder, listing
+    def __init__(self, folder: Path, listing: Path, on_in_use: Callable[[str], None]) -> None:
+        """`on_in_use` is given the name of each output that another program keeps as it was."""
+        self._folder, self._listing, self._on_in_use = folder, listing, on_in_use
         self._state: Any = None
         self._files: dict[str, tuple[str | None, str]] = {}
         """The checksum and stamp of each."""
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            listed = json.loads(listing.read_bytes())
+            listed = json.loads(read_bytes(listing))
             if isinstance(listed, list):  # Format 1 has the names alone.
                 listed = {"state": None, "files": dict.fromkeys(listed, (None, ""))}
             self._files = {name: (a, b) for name, (a, b) in listed["files"].items()}
@@ -51,7 +61,7 @@ class Outputs:
     def kept(self, name: str, stamp: str) -> bytes | None:
         """Return a file's content, if it still shows what `stamp` stands for."""
         is_kept = name in self._files and self._files[name][1] == stamp and self._is_sound(name)
-        return (self._folder / name).read_bytes() if is_kept else None
+        return read_bytes(self._folder / name) if is_kept else None
 
     def _is_sound(self, name: str) -> bool:
         return _checksum(self._folder / name) == self._files[name][0]
@@ -59,22 +69,32 @@ class Outputs:
     def save(self, outputs: Iterable[Output], state: str) -> None:
         """Write the files, and remove those of ours that are not among them."""
         written: dict[str, tuple[str | None, str]] = {}
+        in_use: list[str] = []
         try:
             for name, content, stamp in outputs:
                 path = self._folder / name
-                if stamp and isinstance(content, bytes):
-                    write_if_different(path, content)
-                else:
-                    write_atomically(path, content)
-                written[name] = _checksum(path), stamp
+                try:
+                    if stamp and isinstance(content, bytes):
+                        write_if_different(path, content, waits=False)
+                    else:
+                        write_atomically(path, content, waits=False)
+                    written[name] = _checksum(path), stamp
+                except FileInUse:
+                    in_use.append(name)
         except KeyboardInterrupt:
             self._list(None, self._files | written)
             raise
-        stale = self._files.keys() - written.keys()
+        stale = self._files.keys() - written.keys() - set(in_use)
         for path in (path for pattern in _REMOVABLE for path in self._folder.glob(pattern)):
-            if path.relative_to(self._folder).as_posix() in stale:
-                path.unlink(missing_ok=True)
-        self._list(state, written)
+            if (name := path.relative_to(self._folder).as_posix()) in stale:
+                try:
+                    retried(partial(path.unlink, missing_ok=True))
+                except OSError:
+                    in_use.append(name)
+        # With no state, the next run writes or removes what is in use now.
+        self._list(None if in_use else state, written | dict.fromkeys(in_use, (None, "")))
+        for name in in_use:
+            self._on_in_use(name)
 
     def _list(self, state: str | None, files: dict[str, tuple[str | None, str]]) -> None:
         write_atomically(self._listing, as_json({"state": state, "files": files}))

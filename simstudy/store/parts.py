@@ -1,8 +1,8 @@
 """Rows as immutable Parquet parts, each named by the hash of its bytes."""
 
 import hashlib
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.store import format1
-from simstudy.store.files import write_atomically
+from simstudy.store.files import PAUSE_SECONDS, TRIES, checksum_of, is_transient, write_atomically
 from simstudy.store.schema import SCHEMA, TEXTS
 
 T = TypeVar("T")
@@ -75,16 +75,23 @@ class Parts:
         """Like `scan`, but a part that is gone is simply left out."""
         run_ids = self._run_ids()
         for path in paths:
-            with _unless_gone(path):
-                if self._check(path):
-                    with pq.ParquetFile(path, pre_buffer=False) as file:
-                        yield from read(Part(path, file, run_ids))
+            for tries_left in reversed(range(TRIES)):
+                try:
+                    if self._check(path):
+                        with pq.ParquetFile(path, pre_buffer=False) as file:
+                            yield from read(Part(path, file, run_ids))
+                    break
+                except OSError as error:
+                    # On a network file system, even an open file fails once it has been removed.
+                    if not path.exists():
+                        break
+                    if not (tries_left and is_transient(error)):
+                        raise
+                time.sleep(PAUSE_SECONDS)
 
     def _check(self, path: Path) -> bool:
         if path not in self._is_sound:
-            with path.open("rb") as file:
-                checksum = hashlib.file_digest(file, "sha256").hexdigest()
-            self._is_sound[path] = _name_for(checksum) == path.name
+            self._is_sound[path] = _name_for(checksum_of(path)) == path.name
             if not self._is_sound[path]:
                 self._on_damage(path)
         return self._is_sound[path]
@@ -117,16 +124,6 @@ class Parts:
         """Add the rows of a part of format 1. Doing it again gives the same files."""
         for batch in part.batches():
             self.write([pa.table(batch)], part.numbers)
-
-
-@contextmanager
-def _unless_gone(path: Path) -> Iterator[None]:
-    """On a network file system, even an open file fails once it has been removed."""
-    try:
-        yield
-    except OSError:
-        if path.exists():
-            raise
 
 
 def _grouped(tables: Iterable[pa.Table]) -> Iterator[list[pa.Table]]:

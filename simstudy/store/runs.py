@@ -9,7 +9,13 @@ from typing import Any
 from simstudy.model.outline import Fingerprints, History
 from simstudy.model.usage import CHANGED
 from simstudy.store import format1
-from simstudy.store.files import as_json, write_atomically, write_if_different
+from simstudy.store.files import (
+    FileInUse,
+    as_json,
+    read_bytes,
+    write_atomically,
+    write_if_different,
+)
 from simstudy.store.provenance import RunRecord, blank_record, generation_of
 
 
@@ -59,7 +65,7 @@ class Runs:
 
     def format_1_ids(self) -> format1.RunIds:
         with suppress(OSError, ValueError, TypeError, KeyError):
-            records = json.loads(self._published.read_bytes())
+            records = json.loads(read_bytes(self._published))
             ids = [(format1.run_id(record), record) for record in records]
             return {record["run"]: run for run, record in ids if record.get("id", run) == run}
         return {}
@@ -73,23 +79,32 @@ class Runs:
         for run in published.keys() - self._from_files().keys():
             self.save(published[run])
 
-    def publish(self) -> None:
-        """Write provenance.json. Of several that do so at once, the last leaves it complete."""
+    def publish(self) -> bool:
+        """Write provenance.json, or return False if another program holds it.
+
+        Of several runs that do so at once, the last leaves it complete.
+        """
         written = None
-        while written != (records := self.read()):
-            write_if_different(self._published, as_json(records))
-            written = records
+        try:
+            while written != (records := self.read()):
+                write_if_different(self._published, as_json(records), waits=False)
+                written = records
+        except FileInUse:
+            return False
+        return True
 
     def _from_files(self) -> dict[str, RunRecord]:
         found = (self._read(path, lambda one: [one]) for path in self._folder.glob("[!.]*.json"))
         return {run: record for records in found for run, record in records.items()}
 
     def _from_published(self) -> dict[str, RunRecord]:
-        return self._read(self._published, list)
+        with suppress(PermissionError):  # Another program has locked it. It is only a copy.
+            return self._read(self._published, list)
+        return {}
 
     def _read(self, path: Path, listed: Callable[[Any], list[Any]]) -> dict[str, RunRecord]:
         try:
-            records = listed(json.loads(path.read_bytes()))
+            records = listed(json.loads(read_bytes(path)))
             records = [r if "id" in r else r | {"id": format1.run_id(r)} for r in records]
             return {record["id"]: record for record in numbered(records)}
         except FileNotFoundError:

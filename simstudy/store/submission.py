@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Self, cast
 
 from simstudy.model.outline import Record
-from simstudy.store.files import write_atomically
+from simstudy.store.files import read_bytes, write_atomically
 
 Outcome = Literal["done", "out of time", "error", "cut off"]
 """How a shard's job ended. One that is cut off leaves no word."""
@@ -43,7 +43,7 @@ class Submission:
     @classmethod
     def find(cls, folder: Path) -> Self | None:
         try:
-            return cls(folder, Terms.model_validate_json((folder / "terms.json").read_bytes()))
+            return cls(folder, Terms.model_validate_json(read_bytes(folder / "terms.json")))
         except (OSError, ValueError):
             return None
 
@@ -58,10 +58,17 @@ class Submission:
         return submission
 
     def script(self) -> str:
-        return (self._folder / "job.sh").read_text(errors="surrogateescape")
+        return read_bytes(self._folder / "job.sh").decode(errors="surrogateescape")
 
     def order(self) -> bytes:
-        return (self._folder / "order.pickle").read_bytes()
+        return read_bytes(self._folder / "order.pickle")
+
+    def save_cluster(self, name: str) -> None:
+        write_atomically(self._folder / "cluster", name.encode())
+
+    def cluster(self) -> str:
+        """Return the cluster that took the first jobs, or empty text for the default one."""
+        return self._text("cluster")
 
     def save_round(self, started: Round) -> None:
         write_atomically(self._folder / "round.json", started.model_dump_json().encode())
@@ -88,5 +95,5 @@ class Submission:
 
     def _text(self, name: str) -> str:
         with suppress(FileNotFoundError):
-            return (self._folder / name).read_text(encoding="utf-8", errors="replace")
+            return read_bytes(self._folder / name).decode(errors="replace")
         return ""

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import numpy as np
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from simstudy.functions import BoundFunction, Function
+from simstudy.functions import BoundFunction, Function, parameters_of
 from simstudy.model.labels import Scalar
 from simstudy.model.values import Typed, Value, canonical
 from simstudy.studyfile.nodes import Node, explain
@@ -136,7 +136,7 @@ class Signature:
 
     @classmethod
     def of(cls, function: Function, leading: tuple[str, ...] = ()) -> "Signature":
-        found = list(inspect.signature(function).parameters.values())
+        found = list(parameters_of(function).values())
         positions = [p for p in found if p.kind in _BY_POSITION][: len(leading)]
         takes_any = any(p.kind is p.VAR_POSITIONAL for p in found)
         too_few = len(positions) < len(leading) and not takes_any

@@ -3,11 +3,15 @@
 import copyreg
 import functools
 import io
+import operator
 import pickle
+import sys
+import types
 from collections.abc import Collection
+from contextlib import suppress
 from copy import deepcopy
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, ForwardRef, TypeVar
 
 from simstudy.usercode.generators import shared_generator, shared_index
 
@@ -39,6 +43,25 @@ def _blank(kind: type) -> Any:
     return object.__new__(kind)
 
 
+def resolved(value: Any) -> Any:
+    """Return what a `lazy import` of Python 3.15 stands for, and any other value as it is."""
+    return value.resolve() if type(value) is getattr(types, "LazyImportType", None) else value
+
+
+def _with_forward_references(function: FunctionType) -> FunctionType:
+    """Copy a function whose annotations name what is not there, as Python 3.14 allows."""
+    twin = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__dict__"):
+        setattr(twin, name, getattr(function, name))
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        twin.__annotations__ = get_annotations(function, format=Format.FORWARDREF)
+    return twin
+
+
 def pickled(value: object, by_value: Collection[ModuleType]) -> bytes:
     """Pickle `value` with the code of the modules `by_value`, so that it needs none of them."""
     import cloudpickle  # A runner only unpickles, and should start quickly.
@@ -52,7 +75,21 @@ def pickled(value: object, by_value: Collection[ModuleType]) -> bytes:
                 return _cached, (thing.__wrapped__, thing.cache_parameters())
             if not isinstance(thing, type) and _picks_its_class(type(thing)):
                 return _with_its_class(thing)
-            return super().reducer_override(thing)
+            if (imported := resolved(thing)) is not thing:
+                return operator.getitem, ([imported], 0)
+            if isinstance(thing, ForwardRef):  # It may hold all of its module's globals.
+                return ForwardRef, (thing.__forward_arg__,)
+            try:
+                reduced = super().reducer_override(thing)
+            except NameError:
+                reduced = super().reducer_override(_with_forward_references(thing))
+            is_class = isinstance(thing, type) and thing.__module__ != "builtins"
+            if is_class and reduced is not NotImplemented and not _unpickles_classes_apart():
+                raise pickle.PicklingError(
+                    f"with cloudpickle {cloudpickle.__version__}, copying the class "
+                    f"{thing.__name__} would alter it. Name the function as file.py:function"
+                )
+            return reduced
 
     names = [module.__name__ for module in by_value]
     registered = cloudpickle.list_registry_pickle_by_value()
@@ -92,3 +129,16 @@ class _Unpickler(pickle.Unpickler):
 
 def unpickled(content: bytes) -> Any:
     return _Unpickler(io.BytesIO(content)).load()
+
+
+@functools.cache
+def _unpickles_classes_apart() -> bool:
+    """Whether `unpickled` makes a new class, for which it relies on cloudpickle's private names."""
+    import cloudpickle
+
+    class Local:
+        pass
+
+    with suppress(Exception):
+        return unpickled(cloudpickle.dumps(Local)) is not Local
+    return False

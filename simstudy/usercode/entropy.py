@@ -1,5 +1,6 @@
 """Seeds for generators that the code makes without one, such as `default_rng()`."""
 
+import inspect
 import os
 import sys
 from collections import Counter
@@ -8,7 +9,7 @@ from types import FrameType
 
 from simstudy.model.values import digest
 
-_GO_BETWEENS = ("numpy.random", "simstudy.patches")
+_GO_BETWEENS = ("numpy.random", "simstudy.patches", "simstudy.private_api", __name__)
 
 
 class Entropy:
@@ -25,7 +26,7 @@ class Entropy:
     def draw(self) -> int | None:
         """Return 128 bits that follow from `seed`, or None where the system's should serve."""
         # Each forked child would get the same seeds.
-        if os.getpid() != self._process or (caller := self._caller(sys._getframe(1))) is None:
+        if os.getpid() != self._process or not (caller := self._caller(inspect.currentframe())):
             return None
         self.is_used = True
         self.counts[caller] += 1

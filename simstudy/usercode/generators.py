@@ -1,19 +1,21 @@
 """Random generators that live outside a function's arguments: `np.random.*`, `random.*`, and
 those that users keep in a global variable."""
 
-import ctypes
 import hashlib
+import pickle
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from simstudy import private_api
+
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-# Its state is 624 words and the position in them.
-_MT19937_BYTES = 625 * 4
+_ORIGINAL_SEED = random.seed
 
 
 def shared_generator(index: int) -> Any:
@@ -25,23 +27,53 @@ def shared_index(value: object) -> int | None:
     return next((index for index in (0, 1) if value is shared_generator(index)), None)
 
 
+def _is_numba_loaded() -> bool:
+    return hasattr(sys.modules.get("numba"), "njit")
+
+
+def can_see_all_seeds() -> bool:
+    """Whether a seed that the code sets would show, in `patches.seeds_noted` or `global_states`."""
+    sees_numba = not _is_numba_loaded() or private_api.can_reach_numba_generators()
+    return sees_numba and private_api.can_note_numpy_seeds()
+
+
 def global_states(*, with_numba: bool) -> list[object]:
     """Return a value for each global generator, which changes with each draw from it."""
-    _, words, *rest = shared_generator(0).get_state()
-    states = [(words.tobytes(), rest), shared_generator(1).getstate()]
-    if with_numba and (numba := sys.modules.get("numba._helperlib")):
-        pointers = numba.rnd_get_np_state_ptr(), numba.rnd_get_py_state_ptr()
-        states += map(numba.rnd_get_state, pointers)
+    numpy_state = pickle.dumps(shared_generator(0).get_state(legacy=False))
+    states = [numpy_state, shared_generator(1).getstate()]
+    if with_numba and _is_numba_loaded() and private_api.can_reach_numba_generators():
+        states += private_api.numba_states()
     return states
 
 
 def seed_numba(seed: str) -> bool:
     """Seed the generators of compiled code, if Numba is loaded. Returns whether it is."""
-    if numba := sys.modules.get("numba._helperlib"):
-        hashed = hashlib.sha256(f"{seed}numba".encode()).digest()
-        numba.rnd_seed(numba.rnd_get_np_state_ptr(), hashed[:16])
-        numba.rnd_seed(numba.rnd_get_py_state_ptr(), hashed[16:])
-    return numba is not None
+    if not _is_numba_loaded():
+        return False
+    hashed = hashlib.sha256(f"{seed}numba".encode()).digest()
+    if private_api.can_reach_numba_generators():
+        private_api.seed_numba(hashed[:16], hashed[16:])
+    else:
+        _compiled_seeder()(int.from_bytes(hashed[:4]), int.from_bytes(hashed[16:20]))
+    return True
+
+
+@cache
+def _compiled_seeder() -> Any:
+    """Return Numba's public way to seed: a compiled function that calls `seed`."""
+
+    def compiled_with(seed_python: Any) -> Any:
+        def seed(numpy_seed: int, python_seed: int) -> None:
+            np.random.seed(numpy_seed)
+            seed_python(python_seed)
+
+        return sys.modules["numba"].njit("void(uint32, uint32)")(seed)
+
+    # Numba knows only the `random.seed` that was there when it first compiled anything, and
+    # `patches.entropy_from` replaces that function for a time.
+    with suppress(Exception):
+        return compiled_with(random.seed)
+    return compiled_with(_ORIGINAL_SEED)
 
 
 def reseed(generator: Any, seed: str) -> None:
@@ -72,9 +104,11 @@ class LazyGlobals:
         self._python = shared_generator(1)
         self._twin = random.Random(0)
         self._bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
-        self._state = (ctypes.c_char * _MT19937_BYTES).from_address(self._bits.ctypes.state_address)
+        self._state: Any = private_api.numpy_state_view(self._bits)
         self._seeded_state = b""
-        self.is_numpy_used = self.is_python_used = self._was_read = False
+        # With no view of its state, NumPy's generator is seeded for every call.
+        self.is_numpy_used = self._state is None
+        self.is_python_used = self._was_read = False
 
     def notice_read(self) -> None:
         self._was_read = True
@@ -83,6 +117,7 @@ class LazyGlobals:
         """Seed those in use. The first call must ask for `everything`."""
         if everything or self.is_numpy_used:
             reseed(self._numpy, seed + "numpy")
+        if everything and not self.is_numpy_used:
             self._seeded_state = self._state.raw
         if everything or self.is_python_used:
             reseed(self._python, seed + "random")
@@ -104,7 +139,8 @@ class LazyGlobals:
 
 @contextmanager
 def global_generators_kept() -> Iterator[None]:
-    numpy_state, python_state = shared_generator(0).get_state(), shared_generator(1).getstate()
+    numpy_state = shared_generator(0).get_state(legacy=False)
+    python_state = shared_generator(1).getstate()
     try:
         yield
     finally:

@@ -188,7 +188,9 @@ class UserCode:
 
     def path_of(self, name: str) -> Path:
         """A private copy of a given file, which goes away with this object."""
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="simstudy-")
+        self._folder = self._folder or tempfile.TemporaryDirectory(
+            prefix="simstudy-", ignore_cleanup_errors=True
+        )
         path = Path(self._folder.name, name)
         if not path.exists():
             path.write_bytes(self.files[name])
@@ -208,7 +210,7 @@ class UserCode:
 
         The processes that the code starts, such as joblib's, import its modules from there.
         """
-        self._folder = tempfile.TemporaryDirectory(dir=folder)
+        self._folder = tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True)
         (folder / _SHARED).write_bytes(pickle.dumps(UserCode(self.study_seed, self.modules)))
         for name in {name.partition(".")[0] for name in self.modules}:
             (folder / f"{name}.py").write_text(_STAND_IN)

@@ -1,10 +1,12 @@
 """Function objects, as from a notebook: known by their code and the values that they use."""
 
+import dataclasses
 import dis
 import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from enum import Enum
 from functools import cached_property
 from pathlib import PurePath
 from types import FunctionType, ModuleType
@@ -16,7 +18,7 @@ import numpy as np
 from simstudy.functions import revision_of
 from simstudy.model.values import digest
 from simstudy.usercode import reach
-from simstudy.usercode.copying import CACHED, pickled
+from simstudy.usercode.copying import CACHED, pickled, resolved
 from simstudy.usercode.definitions import definition, instructions
 from simstudy.usercode.generators import GENERATORS, shared_index
 from simstudy.usercode.imports import Collector
@@ -25,7 +27,11 @@ from simstudy.usercode.places import is_local
 _PLAIN = (type(None), type(...), bool, int, float, complex, str)
 _NOT_BEHAVIOUR = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__"}
 _NOT_BEHAVIOUR |= {"__static_attributes__", "__annotations__", "__annotate_func__"}
+_NOT_BEHAVIOUR |= {"__annotations_cache__", "__classdictcell__"}
 _CACHES = {"__slotnames__", "_abc_impl", "__dataclass_fields__", "__dataclass_params__"}
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+# `dataclasses.MISSING` as it is before Python 3.15, which is how released fingerprints have it.
+_MISSING = type("_MISSING_TYPE", (), {"__module__": "dataclasses"})()
 
 
 class Snapshot:
@@ -60,6 +66,9 @@ class Snapshot:
 
     def _describe(self, value: Any, names: set[str]) -> Any:
         """Plain data that changes when the value's behaviour may. `names` are attributes in use."""
+        value = _MISSING if value is dataclasses.MISSING else resolved(value)
+        if isinstance(value, Enum) and self._is_users(type(value).__module__):
+            return self._describe((type(value), value.name, value.value), names)
         if isinstance(value, _PLAIN):
             return repr(value)
         if isinstance(value, bytes | bytearray):
@@ -92,7 +101,7 @@ class Snapshot:
             return self._function(value)
         if isinstance(value, type):
             is_users = self._is_users(value.__module__)
-            return self._class(value) if is_users else [value.__module__, value.__qualname__]
+            return self._class(value) if is_users else [_home_of(value), value.__qualname__]
         if isinstance(value, property):
             return self._describe((value.fget, value.fset), names)
         if isinstance(value, cached_property):
@@ -118,8 +127,11 @@ class Snapshot:
             for name, member in vars(kind).items()
             if name not in _NOT_BEHAVIOUR | _CACHES and not _is_generated(member)
         }
-        for name, field in getattr(kind, "__dataclass_fields__", {}).items():
-            members[f"field {name}"] = field.default_factory
+        if issubclass(kind, Enum):  # What `enum` itself adds differs in each Python.
+            members = {k: v for k, v in members.items() if k[0] != "_" or self._is_own_method(v)}
+            members |= {name: member.value for name, member in kind.__members__.items()}
+        if dataclasses.is_dataclass(kind):
+            members |= {f"field {f.name}": f.default_factory for f in dataclasses.fields(kind)}
         if issubclass(kind, tuple):
             members = {
                 k: v
@@ -128,14 +140,19 @@ class Snapshot:
             }
         return self._describe((kind.__name__, kind.__bases__, *sorted(members.items())), set())
 
+    def _is_own_method(self, member: object) -> bool:
+        function = getattr(member, "__func__", member)
+        return isinstance(function, FunctionType) and self._is_users(function.__module__)
+
     def _function(self, function: FunctionType) -> Any:
         code, is_users = function.__code__, self._is_users(function.__globals__.get("__name__"))
         if not is_users and (revision_of(function) or "<locals>" not in code.co_qualname):
-            return [function.__module__, function.__qualname__, revision_of(function)]
+            return [_home_of(function), function.__qualname__, revision_of(function)]
         # Of a function that a library made, such as a decorator's, only what it was given counts.
         steps = list(instructions(code)) if is_users else []
         names = {step.argval for step in steps if step.opcode in dis.hasname}
-        loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        loaded = {step.argval for step in steps if step.opname in _LOADS}
+        loaded.discard("__annotations__")  # A class's body loads it, before Python 3.14.
         for module in (step.argval for step in steps if step.opname == "IMPORT_NAME"):
             self.imported.update(*(self._collector.add_module(f"{module}.{n}") for n in names))
         attributes = vars(function) if is_users else {}
@@ -148,6 +165,12 @@ class Snapshot:
         )
         body = self._describe_code(function) if is_users else code.co_qualname
         return [body, self._describe(used, names)]
+
+
+def _home_of(thing: Any) -> Any:
+    """Return a library object's module. Python moves its own, as Path to pathlib._local."""
+    public = str(thing.__module__).partition("._")[0]
+    return public if public in sys.stdlib_module_names else thing.__module__
 
 
 def _is_generated(member: object) -> bool:

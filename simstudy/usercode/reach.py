@@ -8,6 +8,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from importlib.util import resolve_name
 from itertools import zip_longest
 
@@ -44,10 +45,11 @@ def _word(node: ast.AST) -> str | None:
 def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
     """Yield those that run on import, with one import for each name."""
     for node in tree.body:
-        if isinstance(node, ast.Import):
-            yield from (ast.Import([alias]) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (ast.ImportFrom(node.module, [alias], node.level) for alias in node.names)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                single = copy(node)
+                single.names = [alias]
+                yield single
         elif isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
             yield from node.orelse
         elif behaviour([node]):

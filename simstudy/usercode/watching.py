@@ -1,10 +1,11 @@
 """Seeing which files and packages a study's code uses, through Python's audit events."""
 
+import inspect
+import math
 import os
 import re
 import shlex
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from functools import cache
 from importlib.util import source_from_cache
 from pathlib import Path
 from stat import S_ISREG
-from types import FrameType
+from time import time_ns
 from typing import Any
 
 from simstudy.model.usage import (
@@ -25,24 +26,13 @@ from simstudy.model.usage import (
     file_fingerprint,
     relative_path,
 )
-from simstudy.usercode.places import is_installed
+from simstudy.usercode.places import is_installed, is_system
 from simstudy.usercode.program import Program
 
 _WRITING = os.O_WRONLY | os.O_RDWR
-_SYSTEM = (
-    "/bin/",
-    "/dev/",
-    "/etc/",
-    "/lib/",
-    "/proc/",
-    "/run/",
-    "/sys/",
-    "/usr/bin/",
-    "/usr/lib/",
-    "/usr/share/",
-)
 # A file system dates a file by a clock that lags this much at most.
 CLOCK_LAG_NS = 20_000_000
+SECOND_NS = 10**9
 MAX_WRITTEN = 1000
 
 
@@ -50,12 +40,30 @@ MAX_WRITTEN = 1000
 class _Seen:
     stamp: tuple[int, int]
     fingerprint: str
+    """That of the content which the code has used, or CHANGED if it has used several."""
+    latest: str
+    """The fingerprint at the last look."""
     readers: set[str] = field(default_factory=set)
     has_just_changed: bool = False
+    is_racy: bool = False
+    """Whether it could still change and keep its `stamp`, being dated in that same whole second."""
+
+
+def _latest_write_ns(modified_ns: int) -> int:
+    """Return when a file with this date may last have been written. Lustre drops the fraction."""
+    return modified_ns + (SECOND_NS - 1 if modified_ns % SECOND_NS == 0 else 0)
 
 
 class Watcher:
-    def __init__(self, program: Program, scratch: Path, tell: Callable[[News], None]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        scratch: Path,
+        tell: Callable[[News], None],
+        wait: Callable[[float], None],
+    ) -> None:
+        """`wait` sleeps for some seconds that are not counted against the running fit."""
+        self._wait, self._started_at = wait, time_ns()
         self._modules = program.code.modules
         self._home = Path(program.study_folder)
         self._tell = tell
@@ -63,7 +71,7 @@ class Watcher:
         """The study's own modules, and the files and folders that the code has made."""
         self._ignored |= {str(scratch.resolve()), str(Path(sys.executable).resolve())}
         self._seen: dict[str, _Seen] = {}
-        self._is_busy, self._n_written, self._spawned_at = False, 0, float("inf")
+        self._is_busy, self._n_written, self._spawned_at = False, 0, math.inf
         self._modules_seen: set[str] = set()
 
     def listeners(self) -> dict[str, Callable[..., None]]:
@@ -104,17 +112,24 @@ class Watcher:
             self._use(name, may_be_output=True)
 
     def _spawn(self, command: Any, folder: Any = None) -> None:
-        self._spawned_at = time.time_ns() - CLOCK_LAG_NS
+        if self._spawned_at == math.inf:
+            self._wait_for_a_new_second()
+        self._spawned_at = time_ns() - CLOCK_LAG_NS
         for word in dict.fromkeys(_words(command)):
             with suppress(OSError, ValueError):
                 self._use(Path(os.fsdecode(folder or "."), word).expanduser())
+
+    def _wait_for_a_new_second(self) -> None:
+        """Where dates are whole seconds, keep a new input from passing for a program's output."""
+        if self._home.is_dir() and self._home.stat().st_mtime_ns % SECOND_NS == 0:
+            next_second = (self._started_at // SECOND_NS + 1) * SECOND_NS
+            self._wait(max(next_second + CLOCK_LAG_NS - time_ns(), 0) / SECOND_NS)
 
     def _watched(self, path: Any) -> Path | None:
         if "site-packages" in (name := os.fsdecode(path)):
             return None
         real = Path(name).resolve()
-        is_system = str(real).startswith(_SYSTEM) or ".cache" in real.parts
-        if is_installed(real) or (is_system and not real.is_relative_to(self._home)):
+        if is_installed(real) or (is_system(real) and not real.is_relative_to(self._home)):
             return None
         return real if self._ignored.isdisjoint(map(str, [real, *real.parents])) else None
 
@@ -129,23 +144,28 @@ class Watcher:
         if (real := self._watched(path)) is None or not S_ISREG((status := real.stat()).st_mode):
             return
         stamp, seen = (status.st_mtime_ns, status.st_size), self._seen.get(str(real))
-        has_changed = seen is not None and seen.stamp != stamp
+        written_by, now = _latest_write_ns(status.st_mtime_ns), time_ns() - CLOCK_LAG_NS
         # No event shows what another program or compiled code writes.
-        is_output = may_be_output and status.st_mtime_ns >= self._spawned_at
-        if is_output or (seen and has_changed and seen.has_just_changed):
+        if may_be_output and written_by >= self._spawned_at:
             self._own(real)
             return
-        if seen is None:
-            seen = self._seen[str(real)] = _Seen(stamp, file_fingerprint(real) or CHANGED)
-        elif has_changed and file_fingerprint(real) != seen.fingerprint:
+        is_unchanged = seen and seen.stamp == stamp and not seen.is_racy
+        latest = seen.latest if seen and is_unchanged else file_fingerprint(real) or CHANGED
+        seen = self._seen[str(real)] = seen or _Seen(stamp, latest, latest)
+        has_changed = seen.stamp != stamp or latest != seen.latest
+        if has_changed and seen.has_just_changed:
+            self._own(real)
+            return
+        if has_changed and latest != seen.fingerprint:
             seen.fingerprint, seen.readers = CHANGED, set()
-        seen.stamp, seen.has_just_changed = stamp, has_changed
+        seen.stamp, seen.latest, seen.has_just_changed = stamp, latest, has_changed
+        seen.is_racy = 0 <= written_by - now < 2 * SECOND_NS
         for module in self._running_modules() - seen.readers:
             seen.readers.add(module)
             self._tell((READ, relative_path(real, self._home), seen.fingerprint, module))
 
     def _running_modules(self) -> set[str]:
-        frame: FrameType | None = sys._getframe()
+        frame = inspect.currentframe()
         names = set()
         while frame:
             names.add(frame.f_globals.get("__name__"))

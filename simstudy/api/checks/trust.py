@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from simstudy import private_api
 from simstudy.api.checks.probing import HAS_FAILED, Outcome, Outcomes, Place, Prober, differences
-from simstudy.engine.evidence import GLOBALS, RESULT, SEEDS, USED_RNG, VARIETY
+from simstudy.engine.evidence import GLOBALS, RESULT, SEEDS, SEES_SEEDS, USED_RNG, VARIETY
 from simstudy.errors import InputError
 from simstudy.model.batch import DRAWING, FITTING, Batch, Span
 from simstudy.model.values import Component
@@ -42,6 +43,8 @@ def check_trust(
     backwards = [Batch([replace(s, methods=s.methods[::-1]) for s in reversed(order)], np.inf)]
     plain = prober.compute(backwards, longest_step)
     second = _with_data(plain)
+    if not private_api.can_supply_numpy_entropy():
+        _refuse_unseeded(study, second, _with_data(prober.compute(backwards, longest_step)))
     differing = list(differences(first, second))
     unrepeatable: set[tuple[int, str]] = set()
     if differing:
@@ -127,6 +130,23 @@ def _state_message(study: Study, place: Place, name: str, first: Outcome, second
     )
 
 
+def _refuse_unseeded(study: Study, first: Outcomes, again: Outcomes) -> None:
+    """Refuse code that does not repeat exactly, for when unseeded generators stay unseeded."""
+    for place in (place for place in first if place in again):
+        a, b = first[place], again[place]
+        has_same_seeds = all(
+            a.evidence.get(stage + SEEDS) == b.evidence.get(stage + SEEDS)
+            for stage in (DRAWING, FITTING)
+        )
+        if not has_same_seeds or any(differences({place: a}, {place: b})):
+            culprit = _names(study.program.used_by(study.scenarios[place[0]], place[1]))
+            raise Untrusted(
+                f"{culprit} does not repeat itself. With NumPy {np.__version__}, simstudy cannot "
+                "seed a generator that is made with no seed, such as `default_rng()`, nor tell it "
+                "from a timing. Draw from the function's `rng` alone, or upgrade simstudy"
+            )
+
+
 def _refuse_resets(study: Study, outcomes: Outcomes, unrepeatable: set[tuple[int, str]]) -> None:
     cells: dict[tuple[int, int], list[Outcome]] = defaultdict(list)
     for (scenario, method, _), outcome in outcomes.items():
@@ -140,6 +160,13 @@ def _refuse_resets(study: Study, outcomes: Outcomes, unrepeatable: set[tuple[int
             continue
         is_fine_grained = any(round(group[0].values[n], 6) != group[0].values[n] for n in names)
         sources = {stage: _source(group, stage, is_fine_grained) for stage in (DRAWING, FITTING)}
+        if not any(sources.values()) and not group[0].evidence[SEES_SEEDS]:
+            culprit = _names(study.program.used_by(study.scenarios[scenario], method))
+            raise Untrusted(
+                f"every replication at {study.outline.name_of(scenario)} is the same, and with "
+                f"this NumPy and Numba, simstudy cannot see whether {culprit} sets a seed of its "
+                "own. Draw from the function's `rng`, or upgrade simstudy"
+            )
         if "fixed" in sources.values() and "random" not in sources.values():
             program, is_in_data = study.program, sources[DRAWING] == "fixed"
             suspects = (

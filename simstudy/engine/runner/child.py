@@ -7,10 +7,9 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any, BinaryIO
 
 from simstudy import patches
@@ -24,6 +23,7 @@ from simstudy.model.rows import Row
 from simstudy.model.usage import News
 from simstudy.model.values import Scenario
 from simstudy.usercode.generators import LazyGlobals
+from simstudy.usercode.importer import UserCode
 from simstudy.usercode.program import Program
 from simstudy.usercode.watching import Watcher
 
@@ -37,7 +37,8 @@ class Reporter(Observer):
         self._rows: list[messages.SentRow] = []
         self._kinds: dict[object, int] = {}
         self._news: list[News] = []
-        self._owner, self._is_loading = (os.getpid(), threading.get_ident()), False
+        self._owner = os.getpid(), threading.get_ident()
+        self._loading_depth, self._loading_since = 0, 0.0
 
     def send(self, *message: Any) -> None:
         news, self._news = self._news, []
@@ -66,19 +67,26 @@ class Reporter(Observer):
     def clock(self) -> float:
         return perf_counter() - self.loading_seconds
 
-    @contextmanager
-    def loading(self) -> Iterator[None]:
-        if self._is_loading or (os.getpid(), threading.get_ident()) != self._owner:
-            yield
-            return
-        self._is_loading, started = True, perf_counter()
-        self.send(messages.LOADING, True)
-        try:
-            yield
-        finally:
-            self._is_loading = False
-            self.loading_seconds += perf_counter() - started
-            self.send(messages.LOADING, False)
+    def begin_loading(self) -> None:
+        """Stop the step's clock, as for an import. Only the outermost of nested calls counts."""
+        if (os.getpid(), threading.get_ident()) == self._owner:
+            self._loading_depth += 1
+            if self._loading_depth == 1:
+                self._loading_since = perf_counter()
+                self.send(messages.LOADING, True)
+
+    def end_loading(self) -> None:
+        if (os.getpid(), threading.get_ident()) == self._owner:
+            self._loading_depth -= 1
+            if self._loading_depth == 0:
+                self.loading_seconds += perf_counter() - self._loading_since
+                self.send(messages.LOADING, False)
+
+    def wait(self, seconds: float) -> None:
+        """Sleep, with the step's clock stopped."""
+        self.begin_loading()
+        sleep(seconds)
+        self.end_loading()
 
 
 def compute(
@@ -124,7 +132,12 @@ def _take_pipes() -> tuple[BinaryIO, int]:
 
 def _reset_signals() -> None:
     faulthandler.enable()
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        import msvcrt
+
+        # Or else a crashed runner would live on behind a dialog box.
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
+    else:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         # The supervisor sends this before it stops a fit, so that the log shows where it was.
         faulthandler.register(signal.SIGUSR2, all_threads=False)
@@ -136,8 +149,11 @@ def main(scratch: str) -> None:
     output, reporter = os.dup(2), Reporter(replies)
     program: Program
     program, is_hurried = pickle.load(requests)
-    lazy_globals, watcher = LazyGlobals(), Watcher(program, Path(scratch), reporter.tell)
-    patches.watch_loading(reporter.loading, program.code.seed_compiled_code)
+    lazy_globals = LazyGlobals()
+    watcher = Watcher(program, Path(scratch), reporter.tell, reporter.wait)
+    patches.watch_loading(
+        reporter.begin_loading, reporter.end_loading, program.code.seed_compiled_code, UserCode
+    )
     patches.send_functions_by_value()
     patches.watch_generator_reads(lazy_globals.notice_read)
     if is_hurried:

@@ -26,6 +26,9 @@ LAST_WORDS_SECONDS = 1.0
 # The log shows where a step was stopped, if it had run this long.
 SHOWN_AFTER_SECONDS = 10.0
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP")
+# Windows has no signals. A crash there is an exit status from this one up.
+_WINDOWS_CRASH = 0xC0000000
+_WINDOWS_CRASHES = {0xC0000005: "an access violation", 0xC00000FD: "a stack overflow"}
 
 Stop = Callable[[], bool]
 
@@ -38,6 +41,8 @@ def _ending(status: int) -> str:
     name = _signal_name(status)
     if name == "SIGKILL":
         return "was killed by SIGKILL, as happens when memory runs out"
+    if status >= _WINDOWS_CRASH:
+        name = _WINDOWS_CRASHES.get(status, f"the Windows error {status:#X}")
     return f"crashed with {name}" if name else f"ended its process with exit status {status}"
 
 

@@ -11,7 +11,6 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
 
 from simstudy.ica.kernels.compiling import compiled
 from simstudy.numeric import Array
@@ -63,7 +62,7 @@ def _llvm(name: str) -> Callable[..., Any]:
         if isinstance(kind, ir.VectorType):
             suffix = f"v{kind.count}{suffix}"
         shape = ir.FunctionType(kind, [kind] * len(values))
-        function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.{suffix}")
+        function = builder.module.declare_intrinsic(f"llvm.{name}.{suffix}", fnty=shape)
         return builder.call(function, values)
 
     return emit
