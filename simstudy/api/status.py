@@ -18,7 +18,7 @@ from simstudy.api.batch.chain import (
 )
 from simstudy.api.opening import read_later
 from simstudy.engine import slurm
-from simstudy.engine.slurm import QueuedJob
+from simstudy.engine.slurm import JobId, QueuedJob
 from simstudy.errors import RunError
 from simstudy.report.terminal import duration
 from simstudy.store.folder import Folder
@@ -125,10 +125,15 @@ def status(folder: str | Path) -> Status:
 
 
 def _jobs(chain: Chain | None, beats: list[Heartbeat]) -> list[QueuedJob]:
-    workers = {job for beat in beats for job in beat.worker_jobs}
     if chain and chain.may_have_jobs:
-        return sorted(chain.among(slurm.queue(SHORT_WAIT_SECONDS)), key=lambda job: int(job.id))
-    return [job for job in slurm.queue(SHORT_WAIT_SECONDS) if job.id in workers] if workers else []
+        return sorted(chain.jobs(SHORT_WAIT_SECONDS), key=lambda job: int(job.id))
+    workers = {JobId.parse(job) for beat in beats for job in beat.worker_jobs}
+    return [
+        job
+        for cluster in sorted({worker.cluster for worker in workers})
+        for job in slurm.queue(cluster, SHORT_WAIT_SECONDS)
+        if JobId(job.id, cluster) in workers
+    ]
 
 
 def _news(chain: Chain, jobs: list[QueuedJob]) -> list[str]:

@@ -1,15 +1,38 @@
-"""SLURM's commands."""
+"""SLURM's commands, with only those options that every client of the last years has.
+
+A site may have several clusters, each with job ids of its own. `sbatch` names the cluster that took
+a job if it was asked for one, and each later command must be given that name. Empty text stands
+for the cluster that the commands reach by default.
+"""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import psutil
 
 from simstudy.errors import RunError
 
 ANSWER_SECONDS = 60.0
-# These say which SLURM to ask. Its other variables describe the job that we are running in.
-_CONNECTION = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
+# These say which SLURM to ask. Inside a job, its other variables describe that job.
+_CONNECTION = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK")
+
+
+class JobId(NamedTuple):
+    number: str
+    cluster: str
+
+    @classmethod
+    def parse(cls, text: str) -> "JobId":
+        """Read `NUMBER` or `NUMBER;CLUSTER`, as sbatch and `str` write it."""
+        number, _, cluster = text.partition(";")
+        return cls(number, cluster)
+
+    def __str__(self) -> str:
+        return ";".join(filter(None, self))
 
 
 @dataclass(frozen=True)
@@ -25,11 +48,12 @@ class QueuedJob:
 
 
 def _call(*command: str, seconds: float = ANSWER_SECONDS, script: str = "") -> str:
-    # The other two kinds of variable would filter the jobs.
+    # The first two kinds of variable would filter the jobs, and the third pass on to new ones.
+    dropped = ("SQUEUE_", "SCANCEL_", *["SLURM_"] * ("SLURM_JOB_ID" in os.environ))
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name.startswith(_CONNECTION) or not name.startswith(("SLURM_", "SQUEUE_", "SCANCEL_"))
+        if name.startswith(_CONNECTION) or not name.startswith(dropped)
     }
     try:
         answer = subprocess.run(
@@ -44,19 +68,37 @@ def _call(*command: str, seconds: float = ANSWER_SECONDS, script: str = "") -> s
     return answer.stdout
 
 
-def queue(seconds: float = ANSWER_SECONDS) -> list[QueuedJob]:
+def _on(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _own_jobs(cluster: str) -> list[str]:
+    return [*_on(cluster), f"--user={psutil.Process().username()}"]
+
+
+def queue(cluster: str, seconds: float = ANSWER_SECONDS) -> list[QueuedJob]:
     """Return the user's jobs that have not ended, or raise RunError after `seconds`."""
-    options = ["--me", "--all", "--array", "--noheader", "--format=%F|%K|%T|%r|%j"]
+    options = [*_own_jobs(cluster), "--all", "--array", "--noheader", "--format=%F|%K|%T|%r|%j"]
     lines = _call("squeue", *options, seconds=seconds).splitlines()
     return [QueuedJob(*line.split("|", 4)) for line in lines if line.count("|") >= 4]
 
 
-def submit(options: Iterable[str], script: str, *arguments: str) -> str:
-    """Return the id of a new job, whose script has the text `script`."""
-    answer = _call("sbatch", "--parsable", *options, "/dev/stdin", *arguments, script=script)
-    # A site may print a notice before it.
-    return answer.split()[-1].partition(";")[0]
+def submit(cluster: str, options: Iterable[str], script: str, *arguments: str) -> JobId:
+    """Queue a job with the text `script`, which may name the cluster if `cluster` is empty."""
+    command = ["sbatch", "--parsable", *_on(cluster), *options, "/dev/stdin", *arguments]
+    # A site may print a notice before the id.
+    return JobId.parse(_call(*command, script=script).split()[-1])
 
 
-def cancel(*selection: str) -> None:
-    _call("scancel", "--quiet", *selection)
+def cancel(cluster: str, *selection: str) -> None:
+    """Cancel those of the user's jobs that some ids or options of scancel select."""
+    _call("scancel", "--quiet", *_own_jobs(cluster), *selection)
+
+
+def seconds_to_time_limit(job: JobId, seconds: float) -> int | None:
+    """Return how long a running job has left, or None if it is preempted or has over an hour."""
+    options = [*_on(job.cluster), f"--jobs={job.number}", "--all", "--noheader"]
+    answer = _call("squeue", *options, "--Format=State,PreemptTime,TimeLeft", seconds=seconds)
+    # A job that has passed its limit has an INVALID time left.
+    found = re.search(r"^RUNNING +(?:N/A|None) +(?:(\d+):(\d+)|INVALID) *$", answer, re.MULTILINE)
+    return 60 * int(found[1] or 0) + int(found[2] or 0) if found else None

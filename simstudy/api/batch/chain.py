@@ -16,6 +16,7 @@ from simstudy.store.submission import Round, Submission
 SHARD, CLOSING = "shard", "closing"
 # SLURM sends USR1 this long before the time limit, or up to a minute sooner.
 WARNING_SECONDS = 15
+EARLIEST_WARNING_SECONDS = WARNING_SECONDS + 60
 # The second task runs only if the first dies before it has handed on.
 CLOSING_TASKS = (1, 2)
 SHORT_WAIT_SECONDS = 10.0
@@ -54,20 +55,43 @@ class Chain:
     def may_have_jobs(self) -> bool:
         return self.is_at_home and not self.submission.ending()
 
-    def among(self, queue: list[QueuedJob]) -> list[QueuedJob]:
-        return [job for job in queue if job.name.startswith(self._prefix)]
+    def jobs(self, seconds: float = slurm.ANSWER_SECONDS) -> list[QueuedJob]:
+        """Return its jobs that have not ended, or raise RunError after `seconds`."""
+        queued = slurm.queue(self.submission.cluster(), seconds)
+        return [job for job in queued if job.name.startswith(self._prefix)]
 
     def start(self, due: Round) -> None:
         """Submit those of a round's jobs that are not in the queue."""
-        queued = {job.name: job.id for job in slurm.queue()}
+        queued = {job.name: job.id for job in self.jobs()}
         if self.name(due.number, CLOSING) in queued:
             return
         array = queued.get(self.name(due.number, SHARD)) or self._submit(
             due.number, SHARD, _as_ranges(due.shards), f"--signal=B:USR1@{WARNING_SECONDS}"
         )
-        one_by_one = f"{_as_ranges(list(CLOSING_TASKS))}%1"
-        after = f"--dependency=afterany:{array}"
-        self._submit(due.number, CLOSING, one_by_one, after, "--cpus-per-task=1")
+        try:
+            self._submit_closing(due.number, CLOSING_TASKS, array)
+        except RunError:
+            if due.number == 1:
+                raise
+            # The closing job that submits this round, and its spare, count towards a site's
+            # MaxSubmitJobs. With no spares, the round needs no more places than the first had.
+            self.cancel_spare(due.number - 1)
+            self._submit_closing(due.number, CLOSING_TASKS[:1], array)
+
+    def add_spare(self, number: int, after: str) -> None:
+        """Queue a closing job's second task behind its first, `after`, unless it is there."""
+        name, spare = self.name(number, CLOSING), CLOSING_TASKS[-1]
+        if not any(job.name == name and job.task == str(spare) for job in self.jobs()):
+            self._submit_closing(number, (spare,), after)
+
+    def cancel_spare(self, number: int) -> None:
+        name = self.name(number, CLOSING)
+        slurm.cancel(self.submission.cluster(), "--state=PENDING", f"--name={name}")
+
+    def _submit_closing(self, number: int, tasks: tuple[int, ...], after: str) -> None:
+        one_by_one = f"{_as_ranges(list(tasks))}%1"
+        options = f"--dependency=afterany:{after}", "--cpus-per-task=1"
+        self._submit(number, CLOSING, one_by_one, *options)
 
     def _submit(self, number: int, role: str, tasks: str, *options: str) -> str:
         self.logs.mkdir(parents=True, exist_ok=True)
@@ -80,7 +104,11 @@ class Chain:
             "--open-mode=append",
         ]
         arguments = self.submission.terms.run, role, str(number)
-        return slurm.submit([*ours, *options], self.submission.script(), *arguments)
+        cluster = self.submission.cluster()
+        job = slurm.submit(cluster, [*ours, *options], self.submission.script(), *arguments)
+        if job.cluster != cluster:
+            self.submission.save_cluster(job.cluster)
+        return job.number
 
     def failures(self, of: Round, jobs: list[QueuedJob]) -> list[str]:
         """Say which shards have ended badly, with the end of one's log. `jobs` are still queued."""
@@ -115,7 +143,7 @@ def refuse_if_submitted(folder: Folder) -> None:
     # Like the folder's lock this only saves repeated work, so it can do without SLURM's answer.
     with suppress(RunError):
         chain = Chain.of(folder)
-        if chain and chain.may_have_jobs and chain.among(slurm.queue(SHORT_WAIT_SECONDS)):
+        if chain and chain.may_have_jobs and chain.jobs(SHORT_WAIT_SECONDS):
             raise InputError(
                 f"submitted jobs are using {folder.path}; wait for them, or end them with "
                 "`simstudy cancel`"

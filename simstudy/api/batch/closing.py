@@ -5,11 +5,10 @@ import time
 import numpy as np
 
 from simstudy.analysis import missing
-from simstudy.api.batch.chain import CLOSING, SHARD, Chain
+from simstudy.api.batch.chain import SHARD, Chain
 from simstudy.api.batch.order import Order
 from simstudy.api.finishing import finish
 from simstudy.api.opening import Survey
-from simstudy.engine import slurm
 from simstudy.errors import RunError
 from simstudy.report.terminal import say
 from simstudy.store.compaction import Compactor
@@ -30,7 +29,7 @@ def close(chain: Chain, order: Order, number: int) -> None:
     if following and following.number == number + 1:
         submission.save_round(following)
         _start_patiently(chain, following)
-    slurm.cancel("--me", "--state=PENDING", f"--name={chain.name(number, CLOSING)}")
+    chain.cancel_spare(number)
 
 
 def _review(chain: Chain, order: Order, last: Round) -> Round | None:

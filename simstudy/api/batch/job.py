@@ -4,12 +4,21 @@ import os
 import pickle
 import signal
 import sys
+import threading
+from contextlib import suppress
 
 from simstudy import patches, software
-from simstudy.api.batch.chain import SHARD, Chain
+from simstudy.api.batch.chain import (
+    CLOSING_TASKS,
+    EARLIEST_WARNING_SECONDS,
+    SHARD,
+    SHORT_WAIT_SECONDS,
+    Chain,
+)
 from simstudy.api.batch.closing import close
 from simstudy.api.batch.order import Order
 from simstudy.api.filling import Request, fill
+from simstudy.engine import slurm
 from simstudy.engine.backends.choice import choose
 from simstudy.engine.interrupts import Interrupts
 from simstudy.errors import InputError, RunError
@@ -26,18 +35,43 @@ def main(path: str, run: str, role: str, number: str) -> None:
         problem = f"Stopped: it was submitted with {changes}. Submit it again."
         chain.submission.end(problem)
         sys.exit(problem)
+    task = int(os.environ["SLURM_ARRAY_TASK_ID"])
     if role == SHARD:
-        _run_shard(chain, int(number), int(os.environ["SLURM_ARRAY_TASK_ID"]))
-    else:
-        close(chain, pickle.loads(chain.submission.order()), int(number))
+        _run_shard(chain, int(number), task)
+        return
+    if task == CLOSING_TASKS[0]:
+        with suppress(RunError):  # The spare is only a precaution.
+            chain.add_spare(int(number), after=_this_task())
+    close(chain, pickle.loads(chain.submission.order()), int(number))
+
+
+def _this_task() -> str:
+    return "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format_map(os.environ)
+
+
+def _is_out_of_time(chain: Chain) -> bool:
+    """Ask SLURM, since a site may send the time limit's signal also to a job that it preempts."""
+    with suppress(RunError):
+        job = slurm.JobId(_this_task(), chain.submission.cluster())
+        left = slurm.seconds_to_time_limit(job, SHORT_WAIT_SECONDS)
+        return left is not None and left <= EARLIEST_WARNING_SECONDS
+    return False
 
 
 def _run_shard(chain: Chain, number: int, shard: int) -> None:
     submission, interrupts = chain.submission, Interrupts()
 
+    def note_time_limit() -> None:
+        if _is_out_of_time(chain):
+            submission.save_outcome(number, shard, "out of time")
+
+    # A thread asks SLURM, so that storing the rows does not wait for the answer.
+    asking = threading.Thread(target=note_time_limit)
+
     def on_warning(*_: object) -> None:
         interrupts.request()
-        submission.save_outcome(number, shard, "out of time")
+        if asking.ident is None:
+            asking.start()
 
     signal.signal(signal.SIGUSR1, on_warning)
     try:
@@ -50,6 +84,8 @@ def _run_shard(chain: Chain, number: int, shard: int) -> None:
             submission.save_outcome(number, shard, "error")
         raise
     else:
+        if asking.is_alive():
+            asking.join()
         submission.save_outcome(number, shard, "done")
         say("This shard is done.")
 

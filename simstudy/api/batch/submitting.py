@@ -95,7 +95,7 @@ def submit(
     logs = Path(file.options.get("log_directory") or folder.logs).expanduser().resolve()
     if "\\" in str(logs):
         raise InputError(f"SLURM cannot write logs to {logs}, whose name has a backslash")
-    slurm.queue()  # With no SLURM here, nothing is written.
+    slurm.queue("")  # With no SLURM here, nothing is written.
     with folder.writing(is_alone=True):
         if not _is_queued(folder, request):
             run, missing = Pass(_request(order, folder, say)).prepare()
@@ -113,7 +113,7 @@ def submit(
             _start(chain := Chain(folder, submission), shards)
             say(f"Submitted {len(shards):,} of {file.jobs:,} shards. You may log out.")
             with suppress(RunError):
-                for line in held_back(chain.among(slurm.queue(SHORT_WAIT_SECONDS))):
+                for line in held_back(chain.jobs(SHORT_WAIT_SECONDS)):
                     say(line)
         else:
             say("This study is already in the queue, so nothing was submitted.")
@@ -138,7 +138,7 @@ def _request(order: Order, folder: Folder, say: Say) -> Request:
 
 def _is_queued(folder: Folder, request: str) -> bool:
     chain = Chain.of(folder)
-    if not (chain and chain.may_have_jobs and chain.among(slurm.queue())):
+    if not (chain and chain.may_have_jobs and chain.jobs()):
         return False
     if chain.submission.terms.request != request:
         raise InputError(
@@ -190,14 +190,14 @@ def cancel(folder: str | Path) -> int:
 def _end(chain: Chain, why: str) -> int:
     if not chain.submission.ending():
         chain.submission.end(why)
-    jobs = chain.among(slurm.queue())
+    jobs = chain.jobs()
     count, deadline = len(jobs), time.monotonic() + CANCEL_SECONDS
     # A closing job may have been submitting the next round just then.
     while jobs:
         if ids := {job.id for job in jobs if job.state != "COMPLETING"}:
-            slurm.cancel(*sorted(ids, key=int, reverse=True))
+            slurm.cancel(chain.submission.cluster(), *sorted(ids, key=int, reverse=True))
         if time.monotonic() > deadline:
             raise RunError(f"job {jobs[0].id} is cancelled, but SLURM has yet to end it")
         time.sleep(1)
-        jobs = chain.among(slurm.queue())
+        jobs = chain.jobs()
     return count

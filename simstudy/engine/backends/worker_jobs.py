@@ -1,18 +1,22 @@
 """Keeping a number of worker jobs in a batch system's queue.
 
 dask-jobqueue's `scale` logs a failed submission instead of raising it, and neither `scale` nor
-`adapt` replaces an expired job of several workers. So its jobs are submitted from here.
+`adapt` replaces an expired job of several workers. So its jobs are submitted from here. On SLURM it
+only writes their scripts, since it would cancel them on the default cluster whichever they are on.
 """
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from time import monotonic
 from typing import Any, Self
 
 from simstudy.engine import slurm
+from simstudy.engine.slurm import JobId
 from simstudy.errors import RunError
 
 TEND_SECONDS = 1.0
@@ -25,21 +29,27 @@ FALSE_STARTS = 3
 
 @dataclass
 class _Submitted:
-    job: Any
+    id: JobId
+    cancel: Callable[[], None]
     seen_at: float | None = None
     """When one of its workers was last connected, or had a reason not to be."""
 
 
-def _slurm_states() -> dict[str, set[str]] | None:
+def _slurm_states(clusters: set[str]) -> dict[JobId, set[str]] | None:
     """Return the states of the user's jobs by id, or None if SLURM does not answer."""
+    states: dict[JobId, set[str]] = {}
     try:
-        jobs = slurm.queue()
+        for cluster in clusters:
+            for job in slurm.queue(cluster):
+                states.setdefault(JobId(job.id, cluster), set()).add(job.state)
     except RunError:
         return None
-    states: dict[str, set[str]] = {}
-    for job in jobs:
-        states.setdefault(job.id, set()).add(job.state)
     return states
+
+
+def _cancel_on_slurm(job: JobId) -> None:
+    with suppress(RunError):  # Workers that lose their scheduler give up by themselves.
+        slurm.cancel(job.cluster, job.number)
 
 
 class WorkerJobs:
@@ -48,6 +58,7 @@ class WorkerJobs:
     def __init__(self, cluster: Any, wanted: int, logs: Path, say: Callable[[str], None]) -> None:
         self._cluster, self._wanted, self._logs, self._say = cluster, wanted, logs, say
         self._submitted: dict[str, _Submitted] = {}
+        self._is_slurm = cluster.job_cls.submit_command == "sbatch"
         self._numbers = count()
         self._false_starts = 0
         self._list_at = self._submit_at = 0.0
@@ -63,11 +74,11 @@ class WorkerJobs:
         self._has_ended.set()
         with self._lock:
             for entry in self._submitted.values():
-                self._cluster.sync(entry.job.close)
+                entry.cancel()
 
     @property
     def ids(self) -> list[str]:
-        return [entry.job.job_id for entry in list(self._submitted.values())]
+        return [str(entry.id) for entry in list(self._submitted.values())]
 
     def check(self) -> None:
         """Raise what has stopped the tending, if anything has."""
@@ -100,12 +111,12 @@ class WorkerJobs:
         silent = {k: entry for k, entry in self._submitted.items() if k not in connected}
         if not silent or now < self._list_at:
             return []
-        is_slurm = self._cluster.job_cls.submit_command == "sbatch"
-        queued = _slurm_states() if is_slurm else None
+        clusters = {entry.id.cluster for entry in silent.values()}
+        queued = _slurm_states(clusters) if self._is_slurm else None
         self._list_at = monotonic() + QUEUE_POLL_SECONDS
         ended = []
         for name, entry in silent.items():
-            states = {"RUNNING"} if queued is None else queued.get(entry.job.job_id)
+            states = {"RUNNING"} if queued is None else queued.get(entry.id)
             if states and "RUNNING" not in states:
                 # It has been requeued or suspended, and keeps its place.
                 entry.seen_at = entry.seen_at and now
@@ -113,21 +124,28 @@ class WorkerJobs:
                 ended.append(name)
         return ended
 
+    def _start(self, name: str) -> _Submitted:
+        cluster = self._cluster
+
+        async def make() -> Any:
+            spec = cluster.new_spec
+            return spec["cls"](cluster.scheduler_address, name=name, **spec["options"])
+
+        job = cluster.sync(make)
+        if " " in str(self._logs) and getattr(job, "job_header", None):
+            job.job_header = job.job_header.replace(str(self._logs), f'"{self._logs}"')
+        if self._is_slurm:
+            job_id = slurm.submit("", [], job.job_script())
+            return _Submitted(job_id, partial(_cancel_on_slurm, job_id))
+        cluster.sync(job.start)
+        return _Submitted(JobId(job.job_id, ""), partial(cluster.sync, job.close))
+
     def _submit(self, name: str) -> None:
-        spec = self._cluster.new_spec
-
-        async def start() -> Any:
-            job = spec["cls"](self._cluster.scheduler_address, name=name, **spec["options"])
-            if " " in str(self._logs) and getattr(job, "job_header", None):
-                job.job_header = job.job_header.replace(str(self._logs), f'"{self._logs}"')
-            await job.start()
-            return _Submitted(job)
-
         try:
-            self._submitted[name] = self._cluster.sync(start)
+            self._submitted[name] = self._start(name)
             self._has_been_accepted = True
         except FileNotFoundError:
-            command = spec["cls"].submit_command
+            command = self._cluster.job_cls.submit_command
             raise RunError(f"cannot submit a worker job: there is no '{command}' here") from None
         except (OSError, RuntimeError, ValueError) as error:
             said = str(error).rpartition("stderr:")[2].strip() or str(error)
@@ -141,10 +159,10 @@ class WorkerJobs:
 
     def _retire(self, name: str) -> None:
         entry = self._submitted.pop(name)
-        self._cluster.sync(entry.job.close)
+        entry.cancel()
         self._false_starts += entry.seen_at is None
         if self._false_starts >= max(FALSE_STARTS, self._wanted + 1):
-            logs = sorted(self._logs.glob(f"*-{entry.job.job_id}.err"))
+            logs = sorted(self._logs.glob(f"*-{entry.id.number}.err"))
             tail = logs[0].read_text(errors="replace")[-1500:] if logs else f"See {self._logs}."
             raise RunError(f"worker jobs keep ending before their workers connect:\n{tail}")
-        self._say(f"Job {entry.job.job_id} has ended; submitting another.")
+        self._say(f"Job {entry.id.number} has ended; submitting another.")
