@@ -1,11 +1,12 @@
-"""Other Pythons to run the package with: one for ARM, and one with the oldest libraries allowed."""
+"""Other Pythons to run the package with: newer ones, ARM's, Windows', and with old libraries."""
 
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
-from support import ROOT, tool
+from packaging.requirements import Requirement
+from support import ROOT, tool, write
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--quiet", "--disable-pip-version-check"]
 
@@ -20,8 +21,7 @@ def wheel():
 
 
 def oldest_python():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    pins = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
+    pins = [requirement.replace(">=", "==") for requirement in requirements_on()]
     call(sys.executable, "-m", "venv", "--without-pip", "old")
     python = Path("old/bin/python").absolute()
     call(*PIP, "--python", python, "install", "--no-compile", wheel(), *pins)
@@ -70,5 +70,57 @@ def arm_python():
         f"#!/bin/sh\nexport PYTHONHOME={home}/usr PYTHONPATH={target}\n"
         f'exec {qemu} -cpu neoverse-n1 -L {home} -0 {python} {binary} "$@"\n'
     )
+    python.chmod(0o755)
+    return python
+
+
+def conda_python(version):
+    home = Path(f"python{version}").absolute()
+    packages = ["-c", "conda-forge", f"python={version}", "pip"]
+    call(tool("micromamba"), "create", "-qy", "-p", home, *packages)
+    return home / "bin/python"
+
+
+def pip(python, *arguments):
+    """Use that Python's own pip, since ours may be too old for it."""
+    call(python, *PIP[1:], *arguments)
+
+
+def requirements_on(**system):
+    """The project's requirements where markers have these values. pip goes by this machine's."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for requirement in map(Requirement, project["dependencies"]):
+        if not requirement.marker or requirement.marker.evaluate(system):
+            requirement.marker = None
+            yield str(requirement)
+
+
+# Dask waits for two equal readings of the clock, which is coarse on Windows and fine under Wine.
+COARSE_CLOCK = "import time\nfine = time.time\ntime.time = lambda: fine() // 2**-6 * 2**-6\n"
+# Rust's wheels take random bytes from a library that Wine 8 lacks. This one forwards the call.
+FORWARDER = "LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n"
+
+
+def wine_python():
+    """A Python for Windows, with the wheel and pytest. From 3.12 on, it needs more than Wine 8."""
+    wine, home = tool("/usr/lib/wine/wine64"), Path("windows").absolute()
+    root, packages = home / "root", home / "root/Lib/site-packages"
+    conda = ["-qy", "-p", root, "--platform=win-64", "-c", "conda-forge", "python=3.11"]
+    call(tool("micromamba"), "create", *conda)
+    options = ["--platform=win_amd64", "--python-version=3.11", "--only-binary=:all:"]
+    only_there = ["colorama", "tzdata"]
+    call(*PIP, "install", f"--target={packages}", *options, wheel(), "pytest", *only_there)
+    write(packages / "sitecustomize.py", COARSE_CLOCK)
+    settings = (
+        f"WINEPREFIX={home}/prefix WINEDEBUG=-all WINEPATH='Z:{root};Z:{root}/Library/bin' "
+        "WINEDLLOVERRIDES='mscoree,mshtml=;ucrtbase=n,b' LC_ALL=C.UTF-8"
+    )
+    for setup in ("wineboot --init", "winecfg -v win10"):
+        call("sh", "-c", f"{settings} {wine} {setup} >/dev/null 2>&1")
+    library = home / "prefix/drive_c/windows/system32/bcryptprimitives.dll"
+    call(tool("x86_64-w64-mingw32-as"), "-o", "empty.o", "/dev/null")
+    linked = ["--shared", "--entry=0", "-o", library, "empty.o", write("forwarder.def", FORWARDER)]
+    call(tool("x86_64-w64-mingw32-ld"), *linked)
+    python = write(home / "python", f'#!/bin/sh\n{settings} exec {wine} {root}/python.exe "$@"\n')
     python.chmod(0o755)
     return python
