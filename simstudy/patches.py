@@ -145,13 +145,14 @@ class _ClosableOutput(io.RawIOBase):
 def prepare_output() -> None:
     """Let a command go on, and exit as it should, once its terminal or pipe has been closed.
 
-    Pipes and files get UTF-8, since Windows' default code page lacks some of the tables' marks.
+    On Windows it writes UTF-8, since the code page of a pipe lacks some of the tables' marks.
     """
+    wants_utf_8 = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream and stream is getattr(sys, f"__{name}__"):
             file = io.BufferedWriter(_ClosableOutput(stream))
-            encoding = stream.encoding if stream.isatty() else "utf-8"
+            encoding = "utf-8" if wants_utf_8 else stream.encoding
             text = io.TextIOWrapper(file, encoding, "backslashreplace", line_buffering=True)
             setattr(sys, name, text)
 

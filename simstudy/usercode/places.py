@@ -3,6 +3,7 @@
 import os
 import site
 import sysconfig
+import zoneinfo
 from pathlib import Path
 
 # Found at import, since the audit hook asks for these while any module may be half loaded.
@@ -11,6 +12,7 @@ _INSTALLED = [
     for folder in (
         sysconfig.get_path("stdlib"),
         *site.getsitepackages(),
+        *zoneinfo.TZPATH,
         str(Path(__file__).parents[1]),
     )
 ]

@@ -73,6 +73,7 @@ class Watcher:
         self._seen: dict[str, _Seen] = {}
         self._is_busy, self._n_written, self._spawned_at = False, 0, math.inf
         self._modules_seen: set[str] = set()
+        self.has_seen_writing = False
 
     def listeners(self) -> dict[str, Callable[..., None]]:
         heard: dict[str, Callable[..., None]] = {
@@ -107,6 +108,7 @@ class Watcher:
             if name.endswith(".pyc"):
                 self._use(source_from_cache(name))
         elif flags & _WRITING:
+            self.has_seen_writing = True
             self._own(name)
         else:
             self._use(name, may_be_output=True)

@@ -1,6 +1,8 @@
 """The runner itself: it loads a study's code once, and then serves its supervisor's requests."""
 
 import faulthandler
+import gc
+import io
 import marshal
 import os
 import pickle
@@ -8,6 +10,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from time import perf_counter, sleep
 from typing import Any, BinaryIO
@@ -143,6 +146,14 @@ def _reset_signals() -> None:
         faulthandler.register(signal.SIGUSR2, all_threads=False)
 
 
+def _flush_open_files() -> None:
+    """Flush the files that the code has left open. At exit, Python may drop their buffers."""
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                each.flush()
+
+
 def main(scratch: str) -> None:
     _reset_signals()
     requests, replies = _take_pipes()
@@ -177,3 +188,5 @@ def main(scratch: str) -> None:
             watcher.tell_packages()
             os.write(output, messages.END_OF_OUTPUT)
             reporter.send(messages.DONE, result, problem)
+    if watcher.has_seen_writing:
+        _flush_open_files()
