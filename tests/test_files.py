@@ -4,7 +4,9 @@ import datetime
 import io
 import zipfile
 
+import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from support import ica, run, toy, write
 
@@ -170,3 +172,52 @@ def test_a_reference_may_have_other_columns_be_a_workbook_or_be_our_own_summary(
         assert len(results.compare(write("reference", content)).table) == 1
     with pytest.raises(InputError, match="unknown column 'methd'; did you mean 'method'"):
         results.compare(write("reference", text.replace("Remarks", "methd")))
+
+
+def taken(**columns):
+    """Return the note on a file of these columns, beside one of measurements."""
+    table = pd.DataFrame(columns).assign(x=lambda t: np.random.default_rng(0).random(len(t)))
+    return open_study(study(table.to_csv(index=False), resample=True)).notes[0]
+
+
+COUNTS = np.random.default_rng(1).poisson(40, 300)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reason"),
+    [
+        ("time", (np.arange(300) / 256).round(3), "goes up in even steps"),
+        ("clock", (np.arange(300) / 256).round(2), "goes up in even steps"),
+        ("time", COUNTS.cumsum() / 10, "holds times"),
+        ("id", np.random.default_rng(2).permutation(300) * 7, "numbers the rows"),
+        ("subject_id", np.arange(300) // 3, "numbers the rows"),
+        ("date", 20240101 + COUNTS % 28, "holds dates"),
+        ("NO", COUNTS, None),
+        ("uv_index", COUNTS % 11, None),
+        ("date", COUNTS, None),
+        ("time", COUNTS / 7, None),
+        ("", COUNTS / 7, None),
+        ("sorted", np.sort(np.random.default_rng(3).random(300)), None),
+    ],
+)
+def test_a_column_is_left_out_for_its_values_and_never_for_its_name_alone(name, values, reason):
+    for note in (taken(**{name: values}), taken(y=-COUNTS, **{name: values})):
+        assert f"which {reason}" in note if reason else "Left out" not in note
+
+
+def test_channels_in_rows_get_a_question():
+    rows = np.random.default_rng(0).random((3, 40))
+    with pytest.raises(InputError, match=r"3 rows of 40 columns\. Are its channels in rows\?"):
+        read(pd.DataFrame(rows).to_csv(index=False, header=False))
+
+
+def test_a_recording_gives_a_random_window_or_a_word_on_its_order():
+    wave = np.sin(np.arange(200) / 5).round(6)
+    assert "resampling destroys that order" in taken(wave=wave)
+    assert "destroys" not in taken(counts=COUNTS)
+    loaded = open_study(study(pd.DataFrame({"a": wave, "b": -wave}).to_csv(index=False)))
+    assert "destroys" not in loaded.notes[0]
+    with replicator(loaded.program, loaded.scenarios[0], []) as replicate:
+        windows = {tuple(replicate.run(number).truth.sources[:, 0]) for number in range(20)}
+    assert len(windows) > 15
+    assert windows <= set(zip(wave, wave[1:], wave[2:], strict=False))

@@ -19,10 +19,13 @@ _FAULTY = re.compile(r"[-+]?inf(inity)?|#.+[!?]|[\W\d]*\d[\W\d]*", re.IGNORECASE
 _CURRENCY = "[$\u00a3\u00a5\u20ac]"
 _IDENTIFIER = re.compile(r"(.+_)?(id|index|row|no|nr|#)\.?")
 _DATE = re.compile("(.+_)?(date|datetime|timestamp)")
+_TIME = re.compile(f"{_DATE.pattern}|(.+_)?(t|time|seconds?|sec|ms|year)(_.+)?")
 _TOTAL = r"^(grand |sub-?)?totals?:?$"
 _SUMMARY = re.compile(r"(sum|mean|average|median|sd):?", re.IGNORECASE)
-# A first column that goes up in this many even steps numbers or times the rows.
+# A column that goes up in this many even steps numbers or times the rows.
 LONG_COUNT = 10
+# Among this many measurements in whole numbers, some would be equal.
+MANY_LABELS = 100
 SHOWN_COLUMNS = 12
 _BLANK = "which has neither a heading nor values"
 
@@ -37,6 +40,11 @@ def read_data(
     guess = partial(_guessed_start, is_stated=bool(layout["separator"] or layout["decimal"]))
     find_start = guess if header is None else partial(_stated_start, header)
     sheet = read_sheet(file.name, file.read_bytes(), find_start, "two rows of numbers", **layout)
+    if not wanted and len(sheet.header) > max(len(sheet.lines), LONG_COUNT):
+        raise InputError(
+            f"{file.name} has {len(sheet.lines):,} rows of {len(sheet.header):,} columns. Are its "
+            "channels in rows? Then save it with one in each column. If not, list the `columns`"
+        )
     left_out = (
         {} if wanted else {i: why for i in range(len(sheet.header)) if (why := _no_data(sheet, i))}
     )
@@ -144,23 +152,50 @@ def _no_data(sheet: Sheet, index: int) -> str | None:
             problem = f"'{example}' has a currency sign; remove those, or list the other `columns`"
             raise sheet.error(sheet.lines[first], problem)
         return f"which holds text such as '{example[:20]}'"
-    if not name:
-        return "which has no heading"
-    if _DATE.fullmatch(name):
-        return "which holds dates"
-    if is_number.all() and _IDENTIFIER.fullmatch(name) and not (sheet.numbers(index) % 1).any():
-        return "which numbers the rows"
-    if index == 0 and len(cells) >= LONG_COUNT and is_number.all():
-        top = zip(sheet.lines, cells[:LONG_COUNT].to_pylist(), strict=False)
+    return _why_no_measurement(sheet, index, name) if is_number.all() else None
+
+
+def _why_no_measurement(sheet: Sheet, index: int, name: str) -> str | None:
+    """Only its values tell against a column. Its name, or lack of one, says what to look for."""
+    is_identifier, is_time = not name or _IDENTIFIER.fullmatch(name), _TIME.fullmatch(name)
+    top = zip(sheet.lines, sheet.columns[index][:LONG_COUNT].to_pylist(), strict=False)
+    # Most columns of data fall somewhere in their first rows, and need not be read to the end.
+    if not (is_identifier or is_time):
         beginning = np.array([sheet.number(*row) for row in top], float)
-        if _rises_evenly(beginning) and _rises_evenly(sheet.numbers(0)):
-            return "which goes up in even steps"
-    return None
+        if len(beginning) < LONG_COUNT or (np.diff(beginning) < 0).any():
+            return None
+    values = sheet.numbers(index)
+    never_falls = bool((np.diff(values) >= 0).all() and values[-1] > values[0])
+    is_whole = not (values % 1).any()
+    if is_identifier and is_whole and (never_falls or _are_labels(values)):
+        return "which numbers the rows"
+    if _DATE.fullmatch(name) and (never_falls or (is_whole and _are_dates(values).all())):
+        return "which holds dates"
+    if never_falls and len(values) >= LONG_COUNT and _rises_evenly(values):
+        return "which goes up in even steps"
+    return "which holds times" if is_time and never_falls else None
+
+
+def _are_labels(values: Array) -> bool:
+    """Whether whole numbers are all different, and too many or too close for that to be chance."""
+    is_dense = np.ptp(values) == len(values) - 1
+    return len(np.unique(values)) == len(values) and bool(is_dense or len(values) >= MANY_LABELS)
+
+
+def _are_dates(values: Array) -> Array:
+    """Say which numbers can be read as year, month and day, as 20240131 can."""
+    year, month, day = values // 10_000, values // 100 % 100, values % 100
+    is_day = (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+    return np.asarray((year >= 1800) & (year < 2200) & is_day)
 
 
 def _rises_evenly(values: Array) -> bool:
-    steps = np.diff(values)
-    return bool(steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0))
+    """Times are often rounded, as 1/256 s is to 0.004, so each may be off by up to a step."""
+    line = np.linspace(values[0], values[-1], len(values))
+    step, steps = line[1] - line[0], np.unique(np.diff(values))
+    # Rounding gives at most two sizes of step, where sorted measurements have many.
+    n_sizes = 1 + np.count_nonzero(np.diff(steps) > 1e-3 * step)
+    return bool(n_sizes <= 2 and abs(values - line).max() <= max(step, steps[-1]))
 
 
 def _refuse_labelled_total(sheet: Sheet, chosen: list[int]) -> None:

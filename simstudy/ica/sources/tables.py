@@ -12,6 +12,7 @@ from simstudy.functions import builtin
 from simstudy.numeric import Array, Rng, Size
 
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "point": "."}
+LOOKED_AT = 10_000
 Separator = Literal[",", ";", "\t", "|", " ", "comma", "semicolon", "tab", "space"]
 DecimalMark = Literal[".", ",", "point", "comma"]
 Header = bool | Annotated[int, Field(ge=0)]
@@ -46,7 +47,24 @@ def _check(resample: bool, n_samples: int = 0, n_components: int = 0, **given: A
         )
 
 
-@builtin(revision=2, check=_check, note=lambda **given: _table(**given)[1])
+def _has_order_in_time(table: Array) -> bool:
+    """Whether some column goes with its own last value by far more than chance allows."""
+    centred = table[:LOOKED_AT] - table[:LOOKED_AT].mean(axis=0)
+    lagged, squares = (centred[1:] * centred[:-1]).sum(axis=0), (centred * centred).sum(axis=0)
+    return bool((abs(lagged) > 4 / np.sqrt(len(centred)) * squares).any())
+
+
+def _note(resample: bool, **given: Any) -> str:
+    table, note = _table(**given)
+    if resample and _has_order_in_time(table):
+        note += (
+            " Its rows follow each other in time, and resampling destroys that order; give "
+            "`resample: false` to keep it."
+        )
+    return note
+
+
+@builtin(revision=3, check=_check, note=_note)
 def csv(
     rng: Rng,
     size: Size,
@@ -58,10 +76,11 @@ def csv(
     header: Header | None = None,
     sheet: str | None = None,
 ) -> Array:
-    """The numeric columns of a CSV or xlsx file in turn, each resampled, or else taken in order."""
+    """The numeric columns of a CSV or xlsx file in turn, resampled or in a random window."""
     table, _ = _read(file, tuple(columns or ()), separator, decimal, header, sheet)
     if not resample:
-        return table[: size[0], : size[1]].copy()
+        start = rng.integers(len(table) - size[0] + 1)
+        return table[start : start + size[0], : size[1]].copy()
     return np.asarray(
         table[rng.integers(len(table), size=size), np.arange(size[1]) % table.shape[1]]
     )
