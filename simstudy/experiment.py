@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from simstudy.defaults import KnowsItsDefaults, default
 from simstudy.functions import Function
 
 
@@ -24,27 +25,33 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(KnowsItsDefaults):
     """What a method may return, to have its bias, coverage and other measures reported.
 
-    Each field is a number, a vector, a Series or a mapping, and so is `Sample.truth`. Each entry of
-    `value` is a term. The others are matched to it by name, or else by position, and a single
-    number holds for every term.
+    Each field is a number, a vector, or a container with names such as a dict, a Series or a named
+    tuple, and so is `Sample.truth`. Each entry of `value` is a term. The others are matched to it
+    by name, or else by position, and a single number holds for every term. An entry that is NaN,
+    None, masked or `pd.NA` is missing, and is left out of only those measures that need it.
 
     Parameters
     ----------
-    value : number, vector, Series or mapping
-        The estimate.
+    value : number, vector or container with names, optional
+        The estimate. A test may give only its `p_value`.
     se : optional
         Its standard error.
     lower, upper : optional
-        The ends of its confidence interval. By default that follows from `se` and `df`.
+        The ends of its confidence interval, at `level`. Other levels follow from `se` and `df`.
     df : optional
         The degrees of freedom of a t interval. By default the interval is a normal one.
     p_value : optional
         That of the method's own test.
-    converged : bool, default True
-        If it is false, the row's status is `not_converged`.
+    converged : bool, or one for each term, default True
+        If it is false, the row's status is `not_converged`. If it is given as true, a
+        ConvergenceWarning does not change that.
+    level : float, default 0.95
+        The confidence level of `lower` and `upper`.
+    diagnostics : dict of numbers, optional
+        They become columns of `Results.replications`, and can be measured.
 
     Examples
     --------
@@ -59,13 +66,27 @@ class Estimate:
     ['bias', 'empirical_se', 'rmse']
     """
 
-    value: Any
+    value: Any = None
     se: Any = None
-    lower: Any = None
-    upper: Any = None
+    lower: Any = default(None)
+    upper: Any = default(None)
     df: Any = None
     p_value: Any = None
-    converged: bool = True
+    converged: Any = default(True)
+    _: KW_ONLY
+    level: float = default(0.95)
+    diagnostics: Mapping[str, Any] | None = None
+
+
+class Approximation(NamedTuple):
+    """What a function of `Experiment.theory` may give, if a mean need not equal its value."""
+
+    value: float
+    lowest: float
+    highest: float
+    """A mean that is surely outside these two contradicts the theory."""
+    why: str
+    """A sentence on how that can happen."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +118,9 @@ class Experiment:
         too few components". Such fits stay in the means, and are counted and marked.
     theory : dict, optional
         For a metric's name, a function `f(method, **factors)` that gives the values its mean should
-        have, by name. Text in place of a number is the reason why there is none. Figures draw them
-        and the report lists them. `method` has a `name` and `params`.
+        have, by name. Text in place of a number is the reason why there is none. Figures draw them,
+        the report lists them, and both say where the simulation contradicts one.
+        `method` has a `name` and `params`.
     draw : callable, optional
         `draw(figure, sample, estimates)` draws one replication on a Matplotlib figure. `estimates`
         maps each method's label to its estimate.

@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import lru_cache, partial
 from itertools import chain
+from time import perf_counter
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
+RNG = "rng"
 
 
 def _read_parameters(function: Function) -> Mapping[str, inspect.Parameter]:
@@ -47,6 +49,28 @@ def call_with(hook: Function, /, *arguments: Any, **offered: Any) -> Any:
     return hook(*arguments, **accepted(hook, offered))
 
 
+def _given_rng_by_name(function: Function, position: int) -> Function:
+    """Adapt a function to a caller that passes the generator at `position`.
+
+    The generator goes to the parameter called `rng`, wherever that stands, or else nowhere.
+    """
+    parameters = parameters_of(function)
+    in_order = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    place = in_order.index(RNG) if RNG in in_order else None
+    if place == position:
+        return function
+
+    def adapted(*arguments: Any, **options: Any) -> Any:
+        others = [*arguments[:position], *arguments[position + 1 :]]
+        if place is not None and place <= len(others):
+            others.insert(place, arguments[position])
+        elif RNG in parameters:
+            options[RNG] = arguments[position]
+        return function(*others, **options)
+
+    return adapted
+
+
 class BoundFunction:
     """A function with the study's parameters filled in, as an experiment receives it.
 
@@ -60,7 +84,9 @@ class BoundFunction:
         function: Function,
         params: dict[str, Any],
         late: Mapping[str, Callable[[], Any]],
+        rng_position: int | None,
     ) -> None:
+        """Its caller passes the generator at `rng_position`, or with None passes none."""
         self.name, self.label, self.function = name, label, function
         self.params, self._late = params, dict(late)
         if revision_of(function) is None:
@@ -69,12 +95,20 @@ class BoundFunction:
                 k for k, v in params.items() if isinstance(v, tuple | list | dict | np.ndarray)
             )
             self._late |= {key: partial(deepcopy, params[key]) for key in mutable}
-        self.quickly: Function = self if self._late else partial(function, **params)
+        self._adapted = (
+            function if rng_position is None else _given_rng_by_name(function, rng_position)
+        )
+        self.quickly: Function = self if self._late else partial(self._adapted, **params)
         """This does the same as calling the object, with less in between."""
+        self.own_seconds = 0.0
+        """How long the last call of the object took, without the copying of its arguments."""
 
     def __call__(self, *arguments: Any) -> Any:
         late = {name: get() for name, get in self._late.items()}
-        return self.function(*arguments, **(self.params | late))
+        started = perf_counter()
+        result = self._adapted(*arguments, **(self.params | late))
+        self.own_seconds = perf_counter() - started
+        return result
 
     def __deepcopy__(self, memo: Any) -> "BoundFunction":
         return self
@@ -84,8 +118,7 @@ class BoundFunction:
 
     def hook(self, name: str) -> Function | None:
         """Return the function's hook called `name`, with the same parameters filled in."""
-        hook = getattr(self.function, "simstudy_hooks", {}).get(name)
-        if hook is None or revision_of(self.function) is None:
+        if (hook := hook_of(self.function, name)) is None:
             return None
         parameters = parameters_of(self.function).values()
         params = {p.name: p.default for p in parameters if p.default is not p.empty} | self.params
@@ -129,6 +162,12 @@ def revision_of(function: object) -> int | None:
     """Return the revision of one of our functions. `functools.wraps` copies the mark to others."""
     is_ours = getattr(function, "simstudy_self", None) is function
     return getattr(function, "simstudy_revision", None) if is_ours else None
+
+
+def hook_of(function: object, name: str) -> Function | None:
+    """Return a hook of one of our functions, as given to `builtin`."""
+    hooks = getattr(function, "simstudy_hooks", {}) if revision_of(function) else {}
+    return cast(Function | None, hooks.get(name))
 
 
 def named(*functions: Function) -> dict[str, Function]:

@@ -1,5 +1,6 @@
 """What an author of a new distribution or method relies on."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -222,3 +223,86 @@ BENT = ICA.with_generator(generate)
     results = run(study, replications=5, figures=True)
     assert (results.complete, len(results.theory)) == (True, 0)
     assert Path("out/figures/drawing-1.png").exists()
+
+
+TWINS = """
+import numpy as np
+from simstudy.ica import jade
+
+def twice(data, rng):
+    rows = jade(data).unmixing
+    return np.array([rows[0], rows[0] + 0.1 * rows[1], rows[2]])
+
+def unmixed(data): return np.eye(3)
+"""
+
+
+@pytest.mark.slow
+def test_two_components_of_one_source_are_marked_and_correlated_sources_are_not():
+    write("m.py", TWINS)
+    table = run(ica(methods=["fastica", "m.py:twice"], metrics="c_max")).table(brackets="none")
+    assert [text.endswith("\u22174") for text in table.iloc[0]] == [False, True]
+    grid = {"correlation": 0.97, "mixing": "identity"}
+    assert run(ica(grid=grid, methods=["fastica", "m.py:unmixed"]), "close").remarks == []
+
+
+def n_outliers(number, share):
+    truth = truth_of(number, outliers=share, n_samples=100)
+    return (~np.isclose(truth.data, truth.sources @ truth.mixing.T)).sum()
+
+
+def test_a_share_of_outliers_holds_on_average():
+    counts = [n_outliers(number, 0.0125) for number in range(100)]
+    assert set(counts) == {1, 2}
+    assert stats.binomtest(sum(counts) - 100, 100, 0.25).pvalue > 1e-3
+    assert {n_outliers(number, 0.07) for number in range(5)} == {7}
+
+
+def test_only_the_scenarios_whose_outliers_were_rounded_are_stale():
+    scenarios = open_study(ica(grid={"outliers": [0, 0.07, 0.001]})).outline.scenarios
+    assert [bool(scenario.conditions) for scenario in scenarios] == [False, False, True]
+
+
+@pytest.mark.slow
+def test_the_tradeoff_has_the_median_time_and_ranks_that_no_scenario_dominates():
+    def generate(rng, k):
+        return k + 0.01 * rng.random()
+
+    def steady(x):
+        return {"error": x + 1}
+
+    def mostly_better(x, k):
+        time.sleep(0.02 * (k == 0))
+        return {"error": x + 1e6 * (k == 0)}
+
+    study = {"experiment": generate, "methods": [steady, mostly_better], "replications": 3}
+    results = run(study | {"grid": {"k": range(8)}})
+    figure = results.plot("error", "tradeoff")
+    points = np.vstack([line.get_xydata() for line in figure.axes[0].lines])
+    medians = 1000 * results.replications.groupby("method", sort=False)["seconds"].median()
+    np.testing.assert_allclose(points[:, 0], medians, atol=1e-3)
+    assert points[:, 1].tolist() == [15 / 8, 9 / 8]
+    assert "mean rank in 8" in " ".join(figure.get_supylabel().split())
+
+
+@pytest.mark.slow
+def test_a_limit_that_the_simulation_contradicts_is_pointed_out():
+    grid = {"source": "bach_jordan(density=j)", "n_samples": 4000, "n_components": 2}
+    methods = [{"name": "fastica", "algorithm": "symmetric", "contrast": "tanh"}, "jade"]
+    results = run(ica(grid=grid, methods=methods, metrics="scaled_mdi", replications=40))
+    doubted = results.theory.query("contradiction != ''")
+    assert doubted[["theory", "method"]].to_numpy().tolist() == [
+        ["limit", "fastica(algorithm=symmetric, contrast=tanh)"]
+    ]
+    for text in (results.plot().get_supxlabel(), Path("out/report.html").read_text()):
+        assert "The simulation contradicts" in text
+        assert "another optimum" in " ".join(text.split())
+
+
+@pytest.mark.parametrize("method", [simstudy.ica.fastica, simstudy.ica.jade, simstudy.ica.pca])
+def test_a_direct_call_warns_of_transposed_data_and_of_too_many_components(method):
+    data = truth_of().data
+    with pytest.warns(UserWarning, match="3 samples of 20 channels.*transpose"):
+        method(data[:20].T, 0)
+    with pytest.warns(UserWarning, match="n_components is 10, but 3 channels"):
+        method(data, 0, n_components=10)

@@ -223,7 +223,7 @@ def test_a_scripts_function_can_be_sent_to_a_pool():
 
 def test_code_that_loads_here_but_not_in_a_runner_ends_the_run_with_its_traceback():
     write(
-        "m.py", f"import os\nassert os.getpid() == {os.getpid()}, 'elsewhere'\nf = lambda d, r: 1"
+        "m.py", f"import os\nassert os.getpid() == {os.getpid()}, 'elsewhere'\nf = lambda d, rng: 1"
     )
     with pytest.raises(simstudy.RunError, match=r"(?s)loading the study's code.*elsewhere"):
         run(toy(methods="m.py:f"))

@@ -114,3 +114,16 @@ def test_a_doubtful_reference_is_bad_input(results, text, message):
     with pytest.raises(InputError, match=message):
         results.compare(write("reference.csv", text))
     assert cli("compare", results.folder, "reference.csv").exit_code == 2
+
+
+def test_a_reference_with_replications_has_an_error_and_the_verdict_names_exact_values():
+    results = run(toy(grid={"n": [4, 5]}, replications=400))
+    ours = results.summary.iloc[0]
+    reference = "n,metric,mean,replications\n4,estimate,0.3,10\n5,estimate,0,\n"
+    comparison = results.compare(write("r.csv", reference))
+    expected = (0.3 - ours["mean"] - 0.05) / (ours["sd"] * math.sqrt(1 / 400 + 1 / 10))
+    assert comparison.table.set_index("n")["z"][4] == pytest.approx(expected)
+    assert comparison.agrees
+    assert comparison.verdict.endswith("; took estimate in line 3 as exact.")
+    exact = results.compare(write("r.csv", "n,metric,mean\n4,estimate,0.3\n"))
+    assert (exact.agrees, exact.verdict.endswith("; took all as exact.")) == (False, True)

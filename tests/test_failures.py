@@ -33,8 +33,8 @@ def deadly(data, rng):
 def first(data, rng):
     return {"estimate": data[0]}
 
-def undefined(separation, truth):
-    return float("nan")
+def infinite(separation, truth):
+    return float("inf")
 """
 
 
@@ -89,9 +89,9 @@ def test_warnings_stay_with_their_row_and_are_summed_up_once():
 
 
 def test_a_failing_metric_blanks_only_its_own_value():
-    results = run(ica(metrics=["faulty.py:undefined", "c_max"]))
+    results = run(ica(metrics=["faulty.py:infinite", "c_max"]))
     assert results.summary[["n_used", "n_failed"]].to_numpy().tolist() == [[0, 4], [4, 0]]
-    assert results.replications["message"].str.contains("undefined: .* is nan").all()
+    assert results.replications["message"].str.contains("infinite: .* is inf").all()
     assert not results.complete
 
 

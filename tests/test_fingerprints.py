@@ -101,22 +101,22 @@ def test_an_edit_reaches_only_what_uses_it(old, new, expected):
         ("from helper import *\ndef third(data, rng): return unused()", "return 13"),
         ("import lab.tools\ndef third(data, rng): return lab.tools.spare()", "return 15"),
         (
-            "import importlib\ndef third(d, r): return importlib.import_module('helper').unused()",
+            "import importlib\ndef third(data): return importlib.import_module('helper').unused()",
             "return 13",
         ),
         (
-            "ALL = []\n@ALL.append\ndef listed(): return 16\ndef third(d, r): return ALL[0]()",
+            "ALL = []\n@ALL.append\ndef listed(): return 16\ndef third(d, rng): return ALL[0]()",
             "return 16",
         ),
-        ("class Sub(Model): x = 16\ndef third(d, r): return Model.__subclasses__()[0].x", "16"),
-        ("Y = np.random.random(16)\nX = np.random.random()\ndef third(d, r): return X", "16"),
+        ("class Sub(Model): x = 16\ndef third(d, rng): return Model.__subclasses__()[0].x", "16"),
+        ("Y = np.random.random(16)\nX = np.random.random()\ndef third(d, rng): return X", "16"),
         (
             "R = np.random.default_rng(0)\nY = R.random(16)\nX = R.random()\n"
-            "def third(d, r): return X",
+            "def third(d, rng): return X",
             "16",
         ),
         ("helper.K = 16", "16"),
-        ("def init():\n    global Z\n    Z = 16\ninit()\ndef third(d, r): return Z", "16"),
+        ("def init():\n    global Z\n    Z = 16\ninit()\ndef third(d, rng): return Z", "16"),
     ],
 )
 def test_an_edit_is_seen_through_any_detour(extra, old):
@@ -228,7 +228,7 @@ def test_lambdas_in_two_roles_both_count():
     for value in (1, 2):
         scope = {}
         exec(
-            f"study = {{'experiment': lambda rng: {value}, 'methods': lambda d, r: {{'x': d}}}}",
+            f"study = {{'experiment': lambda rng: {value}, 'methods': lambda d, rng: {{'x': d}}}}",
             scope,
         )
         assert run(scope["study"], replications=1, keep=True).summary["mean"].tolist() == [value]

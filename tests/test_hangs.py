@@ -139,7 +139,8 @@ def test_importing_and_compiling_do_not_count_against_a_fit(monkeypatch):
 @pytest.mark.slow
 def test_a_suspended_run_times_nothing_out():
     write(
-        "m.py", "import time\ndef f(d, r):\n  open('in', 'w')\n  time.sleep(0.5)\n  return {'x': 1}"
+        "m.py",
+        "import time\ndef f(d, rng):\n  open('in', 'w')\n  time.sleep(0.5)\n  return {'x': 1}",
     )
     file = write("study.yaml", json.dumps(toy(methods="m.py:f", timeout=2, replications=1)))
     with started([*SIMSTUDY, "run", file, "--workers=0", "--no-figures"]) as process:

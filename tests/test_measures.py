@@ -157,7 +157,7 @@ def test_intervals_and_tests_come_from_what_a_method_gives():
     assert t["coverage(level=0.5)"] < 0.6 < t["coverage"]
     rows = results.estimates
     own = rows.query("method == 'ranged'").eval("lower <= truth <= upper").mean()
-    assert (ranged["coverage"], "model_se" in ranged) == (own, False)
+    assert (ranged["coverage"], np.isnan(ranged["model_se"])) == (own, True)
     assert tested["rejection_rate(alpha=0.3)"] == (rows["p_value"] <= 0.3).sum() / 200
 
 
@@ -202,7 +202,8 @@ def test_terms_stand_beside_metrics_also_when_scored_again():
         (Estimate([1, 2], se=[1, 2, 3]), None, "se has 3 entries, and the estimate 2"),
         (Estimate({"a": 1, "b": 2}), {"x": 1}, "truth names .'x'., and the estimate .'a', 'b'."),
         (Estimate(1, lower=0), 0, "give both lower and upper"),
-        (Estimate(1, se=np.nan), 0, "its se is nan"),
+        (Estimate(np.nan), 0, "the value is nan"),
+        (Estimate(1, lower=0, upper=2, level=95), 0, "its level is 95"),
         (Estimate(1, se=-1), 0, "its se is -1"),
         (Estimate(np.inf), 0, "the value is inf"),
         (Estimate(1, lower=2, upper=0), 0, "lower end is above"),
@@ -315,12 +316,6 @@ def test_the_bundled_example_agrees_with_its_authors():
     shifted = pd.read_csv("mine/morris2019.csv", skiprows=1).eval("estimate = estimate + 9 * mcse")
     shifted.to_csv("shifted.csv", index=False)
     assert not results.compare("shifted.csv").agrees
-
-
-def test_a_methods_own_interval_has_one_level():
-    results = run(study("ranged", measures=["coverage(level=0.9)", "coverage(level=0.5)"]))
-    assert list(results.measures["measure"]) == ["coverage(level=0.9)"]
-    assert "There is no coverage(level=0.5)" in " ".join(results.remarks)
 
 
 def test_odd_names_and_equal_methods():

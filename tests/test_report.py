@@ -81,10 +81,10 @@ def test_the_report_in_a_real_browser(results):
         shown = [page.locator(f".means {part}").all_inner_texts() for part in (".mean", "small")]
     summary = pd.read_csv(results.folder / "summary.csv")
     in_order = summary.loc[summary.index.to_numpy().reshape(-1, 2, 2).transpose(0, 2, 1).ravel()]
-    assert shown == [
-        list(in_order["mean"].map("{:.4f}".format)),
-        list(in_order["sd"].map("({:.4f})".format)),
-    ]
+    for texts, column in zip(shown, ("mean", "sd"), strict=True):
+        for text, value in zip(texts, in_order[column], strict=True):
+            decimals = len(text.strip("()").partition(".")[2])
+            assert (text.strip("()"), decimals >= 4) == (f"{value:.{decimals}f}", True)
 
 
 def test_the_latex_tables_compile(results):

@@ -55,7 +55,8 @@ def test_a_folder_of_each_released_format_opens_whole(version):
 def test_format_2_keeps_its_measures_and_estimates():
     kept = DATA / "format-2"
     measures = simstudy.load(shutil.copytree(kept, "out")).measures
-    pd.testing.assert_frame_equal(measures, pd.read_csv(kept / "measures.csv"), check_dtype=False)
+    then = pd.read_csv(kept / "measures.csv")
+    pd.testing.assert_frame_equal(measures[then.columns], then, check_dtype=False)
     assert measures.query("measure == 'widest'")["estimate"].count() == 20
     stored = pd.read_parquet(kept / "replications.parquet").dropna(subset="error")
     values = {

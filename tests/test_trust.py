@@ -83,14 +83,14 @@ def test_state_is_refused_on_workers_too():
 
 
 def test_a_metric_with_state_is_named():
-    code = "L = []\ndef method(d, r): return d[0]\ndef score(e, t): L.append(e); return sum(L)"
+    code = "L = []\ndef method(d, rng): return d[0]\ndef score(e, t): L.append(e); return sum(L)"
     with pytest.raises(InputError, match=r"m\.py:score carries state"):
         run(study(code, metrics="m.py:score"))
 
 
 @pytest.mark.slow
 def test_slow_code_is_checked_afterwards_and_its_rows_are_then_left_out(monkeypatch):
-    code = "L = []\ndef method(d, r): L.append(time.sleep(0.6)); return {'x': len(L)}"
+    code = "L = []\ndef method(d, rng): L.append(time.sleep(0.6)); return {'x': len(L)}"
     monkeypatch.setattr(patience, "STUCK_SECONDS", 1.0)
     with pytest.raises(InputError, match="carries state"):
         run(study(code, grid={"n": 3}, replications=2))
@@ -134,34 +134,34 @@ def critical(n): return stats.t(n - 1).ppf(0.975)
 @numba.njit
 def compiled(x): return x.sum() + np.random.random() + random.random()
 
-def forest(d, r): return {"x": RandomForestRegressor(3).fit(d[:, None], d).predict([[0]])[0]}
-def seeded(d, r): return {"x": KMeans(2, random_state=0).fit(d[:, None]).inertia_}
-def refitted(d, r): return {"x": MODEL.fit(d[:, None], d).coef_[0]}
-def booted(d, r): return {"x": stats.bootstrap((d,), np.mean, n_resamples=50).standard_error}
-def sampled(d, r): return {"x": pd.Series(d).sample(5).mean()}
-def cached(d, r): return {"x": d[0] * critical(len(d))}
-def jitted(d, r): return {"x": compiled(d)}
-def logged(d, r): return logging.warning("fit") or {"x": d[0]}
-def designed(d, r): return {"x": DESIGN[0]}
-def sobol(d, r): return {"x": stats.qmc.Sobol(1).random()[0, 0] + stats.Normal().sample()}
+def forest(d, rng): return {"x": RandomForestRegressor(3).fit(d[:, None], d).predict([[0]])[0]}
+def seeded(d, rng): return {"x": KMeans(2, random_state=0).fit(d[:, None]).inertia_}
+def refitted(d, rng): return {"x": MODEL.fit(d[:, None], d).coef_[0]}
+def booted(d, rng): return {"x": stats.bootstrap((d,), np.mean, n_resamples=50).standard_error}
+def sampled(d, rng): return {"x": pd.Series(d).sample(5).mean()}
+def cached(d, rng): return {"x": d[0] * critical(len(d))}
+def jitted(d, rng): return {"x": compiled(d)}
+def logged(d, rng): return logging.warning("fit") or {"x": d[0]}
+def designed(d, rng): return {"x": DESIGN[0]}
+def sobol(d, rng): return {"x": stats.qmc.Sobol(1).random()[0, 0] + stats.Normal().sample()}
 
-def unseeded(d, r):
+def unseeded(d, rng):
     with tempfile.TemporaryFile():
         made = np.random.default_rng(), np.random.RandomState(), random.Random()
         return {"x": sum(generator.random() for generator in made)}
 
-def reseeded(d, r):
+def reseeded(d, rng):
     np.random.seed(), random.seed()
     return {"x": np.random.random() + random.random()}
 
-def timed(d, r):
+def timed(d, rng):
     started = time.perf_counter()
     time.sleep(0.02 * (critical.cache_info().currsize < 1))
     critical(5)
     elapsed = time.perf_counter() - started
     return {"x": d[0], "exact": elapsed, "rounded": round(elapsed, 1), "slow": elapsed > 0.01}
 """
-SOUND_METHODS = [line[4:].partition("(")[0] for line in SOUND.splitlines() if "(d, r)" in line]
+SOUND_METHODS = [line[4:].partition("(")[0] for line in SOUND.splitlines() if "(d, rng)" in line]
 
 
 @pytest.mark.parametrize("workers", [pytest.param(w, marks=pytest.mark.slow) for w in (0, 2)])
@@ -181,7 +181,7 @@ def test_sound_code_is_accepted_and_repeats_itself(workers):
 
 
 def test_a_value_that_cannot_repeat_is_allowed_and_named():
-    timed = study("def method(d, r): return {'x': d[0], 'now': time.time(), 'id': os.getpid()}")
+    timed = study("def method(d, rng): return {'x': d[0], 'now': time.time(), 'id': os.getpid()}")
     run(timed, replications=3)
     results = run(timed)
     assert set(results.replications["run"]) == {1, 2}
@@ -209,7 +209,7 @@ def test_these_are_no_resets(code):
 def test_unseeded_generators_follow_the_studys_seed():
     unseeded = study(
         "X = np.random.default_rng().normal(size=5)\ndef generate(rng, n): return X\n"
-        "def method(d, r): return {'design': d[0], 'own': np.random.default_rng().random()}"
+        "def method(d, rng): return {'design': d[0], 'own': np.random.default_rng().random()}"
     )
     run(unseeded, replications=3)
     results, other = run(unseeded), run(unseeded, "other", seed=1).replications
@@ -242,5 +242,5 @@ def test_scipys_normal_survives_our_copies():
     def error(estimate, truth):
         return abs(estimate[0] - 50) + abs(estimate[1] - 50) + abs(truth["of"].mean() - 50)
 
-    study = {"experiment": generate, "methods": lambda d, r: (d[0].mean(), d[1].mean())}
+    study = {"experiment": generate, "methods": lambda d, rng: (d[0].mean(), d[1].mean())}
     assert run(study | {"metrics": error}, replications=5).replications["error"].max() < 2.5

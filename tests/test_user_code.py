@@ -129,11 +129,8 @@ def test_an_unset_parameter_takes_the_factor_of_its_name():
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("def f(size): pass", r"source mine.py:f must start with the parameters \(rng, size\)"),
-        (
-            "def f(size, rng): pass",
-            r"must start with the parameters \(rng, size\), not \(size, rng",
-        ),
+        ("def f(rng): pass", r"source mine.py:f must start with the parameters \(rng, size\)"),
+        ("def f(gen, size): pass", r"\(rng, size\), not \(gen, size\). .* called `rng`"),
         ("def f(rng, size, a): pass", "mine.py:f needs a value for a"),
         ("def ff(rng, size): pass", "unknown function of mine 'f'; did you mean 'ff'"),
         ("f = 3", "mine.py:f is not a function"),

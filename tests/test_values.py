@@ -109,7 +109,7 @@ def test_another_type_has_the_same_stream_but_other_rows(capsys):
 
 @pytest.mark.parametrize("role", ["methods", "metrics"])
 def test_a_default_that_hides_a_factor_is_refused_with_both_ways_out(role):
-    write("m.py", "def generate(rng, mu): return 0\ndef f(a, b, mu=0): return {'mu': mu}")
+    write("m.py", "def generate(rng, mu): return 0\ndef f(*given, mu=0): return {'mu': mu}")
     study = {"experiment": "m.py:generate", "methods": {"name": "m.py:f", "mu": 0}}
     study |= {"grid": {"mu": [0, 5]}, "replications": 1}
     with pytest.raises(InputError, match=r"remove that default.*write \{name: m.py:f, mu: 0\}"):

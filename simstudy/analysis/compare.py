@@ -11,6 +11,7 @@ import pandas as pd
 
 from simstudy.analysis.current import CELL
 from simstudy.analysis.frames import IS_RATE, METHOD, SCENARIO, Analysis, exported
+from simstudy.analysis.gaps import listed
 from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured, numbers_of
 from simstudy.analysis.naming import measure_called
 from simstudy.analysis.reference import Published, read_reference
@@ -37,10 +38,13 @@ class Comparison:
         The rows of `table`, with each one's position in the study.
     skipped : dict
         The number of the reference's rows that were not compared, for each reason.
+    exact : list of str
+        The compared values that were taken as exact, since they give no spread or replications.
     """
 
     cells: pd.DataFrame
     skipped: dict[str, int]
+    exact: list[str]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -60,16 +64,18 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        """One line that says how many means agree, and what was skipped."""
+        """One line on how many means agree, which were taken as exact, and what was skipped."""
         total, beyond = len(self.cells), int((self.cells["z"] > self.bound).sum())
         opening = (
             f"Agrees with all {total}" if self.agrees else f"Disagrees with {beyond} of {total}"
         )
         skipped = ", ".join(f"{count} {reason}" for reason, count in self.skipped.items())
+        which = "all" if len(self.exact) == total else listed(self.exact)
+        exact = f"; took {which} as exact" if self.exact else ""
         return (
             f"{opening} reference {'values' if MEASURE in self.cells else 'means'} "
             f"(largest z {self.cells['z'].max():.2f}, "
-            f"bound {self.bound:.2f}){f'; skipped {skipped}' if skipped else ''}."
+            f"bound {self.bound:.2f}){exact}{f'; skipped {skipped}' if skipped else ''}."
         )
 
     def __str__(self) -> str:
@@ -81,9 +87,10 @@ class Comparison:
 
 
 def z_score(ours: Any, theirs: Published, half_unit: float) -> float:
-    """`ours` has `mean`, `sd`, `n_used` and IS_RATE. A published value with no spread is exact.
+    """`ours` has `mean`, `sd`, `n_used` and IS_RATE.
 
-    For a measure, `sd` is what gives its Monte Carlo error as if it were a mean.
+    For a measure, `sd` is what gives its Monte Carlo error as if it were a mean. A published value
+    that gives only its replications is taken to have our SD.
     """
     mean = float(theirs.mean or 0)
     distance = abs(ours["mean"] - mean)
@@ -95,7 +102,7 @@ def z_score(ours: Any, theirs: Published, half_unit: float) -> float:
         larger = max(
             larger, math.sqrt(max(mean * (1 - mean), 0)), ours["mcse"] * ours["n_used"] ** 0.5
         )
-    if sd is None:
+    if theirs.is_exact:
         excess, error = distance - 1e-12 * abs(mean), larger / math.sqrt(ours["n_used"])
     else:
         excess, error = distance - half_unit, larger * math.sqrt(1 / ours["n_used"] + 1 / count)
@@ -108,7 +115,7 @@ def _ours(analysis: Analysis, measure: str, metric: str) -> dict[tuple[int, int]
     else:
         frame = measured(analysis, measure, [metric]).dropna(subset=ESTIMATE)
         frame = frame.assign(mean=frame[ESTIMATE], sd=frame["mcse"] * frame["n_used"] ** 0.5)
-    columns = ["mean", "sd", "mcse", "n_used", IS_RATE]
+    columns = ["mean", "sd", "mcse", "n_used", "n_not_converged", IS_RATE]
     return dict(frame.set_index([SCENARIO, METHOD])[columns].to_dict("index"))
 
 
@@ -139,6 +146,7 @@ def compare(analysis: Analysis, path: Path) -> Comparison:
     has_measures = any(row.measure for row in published)
     skipped: Counter[str] = Counter()
     lacked: list[str] = []
+    exact: list[str] = []
     records: dict[tuple[Any, ...], dict[str, Any]] = {}
     for subject, row in zip(subjects, published, strict=True):
         if row.mean is None:
@@ -153,6 +161,8 @@ def compare(analysis: Analysis, path: Path) -> Comparison:
             skipped["with under two replications here"] += 1
         else:
             record: dict[str, Any] = dict(zip(CELL, row.cell, strict=True)) | {"metric": subject[1]}
+            if row.is_exact:
+                exact.append(f"{row.measure or subject[1]} in line {row.line}")
             spread, theirs = ("mcse", row.mcse) if has_measures else ("sd", row.sd)
             records[row.cell, subject] = (
                 record
@@ -163,6 +173,7 @@ def compare(analysis: Analysis, path: Path) -> Comparison:
                     "reference_mean": float(row.mean),
                     f"reference_{spread}": math.nan if theirs is None else theirs,
                     "z": z_score(ours, row, 10.0 ** exponents[subject] / 2),
+                    "n_not_converged": ours["n_not_converged"],
                     "note": row.note,
                 }
             )
@@ -176,7 +187,9 @@ def compare(analysis: Analysis, path: Path) -> Comparison:
         )
         raise NoMatch(f"no row of {path.name} can be compared with these results: {reasons}")
     frame = pd.DataFrame(list(records.values())).sort_values("z", ascending=False, kind="stable")
-    return Comparison(analysis.named(frame), dict(skipped))
+    if not frame["n_not_converged"].any():
+        frame = frame.drop(columns="n_not_converged")
+    return Comparison(analysis.named(frame), dict(skipped), exact)
 
 
 def against_own_reference(analysis: Analysis, copies: Path) -> tuple[Comparison | None, str | None]:

@@ -1,7 +1,9 @@
 """The stored rows that belong to a study as it is now, in order and with no repeats."""
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,16 @@ import pandas as pd
 
 from simstudy.analysis import staleness
 from simstudy.model.outline import Outline
-from simstudy.model.rows import CAVEAT, DIAGNOSTIC, FAILURES, VALUE, field_key, is_field, of_terms
+from simstudy.model.rows import (
+    BY_POSITION,
+    CAVEAT,
+    DIAGNOSTIC,
+    FAILURES,
+    VALUE,
+    field_key,
+    is_field,
+    of_terms,
+)
 from simstudy.numeric import Array
 from simstudy.store.inventory import Inventory
 from simstudy.store.parts import Part, Parts
@@ -40,6 +51,10 @@ class Note(NamedTuple):
     failed: bool
     faulty: bool
     """Whether the fit or a metric failed."""
+    fails_all: bool
+    """Whether that counts against all its numbers. A term or a study's metric fails by itself."""
+    paired_terms: tuple[str, ...]
+    """Its terms, in order, if a truth with no names was paired with them by position."""
 
 
 class CurrentRows:
@@ -69,6 +84,8 @@ class CurrentRows:
         """For each replication that has only rows that were made in another way, one of those."""
         self.reported: dict[str, bool] = {}
         """The diagnostics that some row has, and whether they are all whole numbers."""
+        self._pairings: dict[int, set[tuple[str, ...]]] = defaultdict(set)
+        """For each scenario, the orders of terms that were paired with its truth by position."""
         self._returned: list[dict[str, None]] = [{} for _ in outline.methods]
         for bucket in in_buckets(parts.scan(self._read), ends, types | _STALE):
             self._take(bucket)
@@ -82,6 +99,17 @@ class CurrentRows:
         stated = dict.fromkeys(self._labels.values())
         every = dict.fromkeys(name for names in self._returned for name in names)
         return [list(stated | (names or every)) for names in self._returned]
+
+    @cached_property
+    def mispaired(self) -> dict[str, list[int]]:
+        """The scenarios in which a term has stood at two places against a truth with no names."""
+        found = defaultdict(list)
+        for scenario, orders in self._pairings.items():
+            places = {(term, at) for order in orders for at, term in enumerate(order)}
+            for term, count in Counter(term for term, _ in places).items():
+                if count > 1:
+                    found[term].append(scenario)
+        return dict(sorted(found.items()))
 
     def _asked_of(self, keys: Collection[str]) -> dict[str, str]:
         """Return the labels of those stored values that the study still asks for."""
@@ -122,10 +150,22 @@ class CurrentRows:
             failed = status in FAILURES
             self._note_numbers[texts] = len(self._notes)
             caveat = warnings.partition(CAVEAT)[2].partition("; ")[0]
-            note = Note(
-                status, error, warnings, caveat, names, blanks, failed, failed or bool(error)
+            terms = [key for key in of_terms(errors) if not is_field(key)]
+            separate = {*self._labels.values(), *terms, *(field_key("truth", t) for t in terms)}
+            self._notes.append(
+                Note(
+                    status,
+                    error,
+                    warnings,
+                    caveat,
+                    names,
+                    blanks,
+                    failed,
+                    faulty=failed or bool(error),
+                    fails_all=failed or not separate.issuperset(blanks),
+                    paired_terms=tuple(terms) if BY_POSITION in errors else (),
+                )
             )
-            self._notes.append(note)
         return self._note_numbers[texts]
 
     def _take(self, bucket: Columns) -> None:
@@ -148,6 +188,11 @@ class CurrentRows:
         for pair in pd.unique(methods * len(self._notes) + rows["note"]).tolist():
             method, note = divmod(pair, len(self._notes))
             self._returned[method] |= dict.fromkeys(self._notes[note].metrics)
+        if any(note.paired_terms for note in self._notes):
+            scenarios = rows["cell"].astype(np.int64) // len(self._returned)
+            for pair in pd.unique(scenarios * len(self._notes) + rows["note"]).tolist():
+                scenario, note = divmod(pair, len(self._notes))
+                self._pairings[scenario].add(self._notes[note].paired_terms)
         for name in (name for name in self._stored_as if name.startswith(DIAGNOSTIC)):
             if len(values := rows[name][~np.isnan(rows[name])]):
                 is_whole = bool(((values == values.round()) & (abs(values) < 2**63)).all())

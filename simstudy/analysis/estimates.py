@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from simstudy.analysis import needs
 from simstudy.analysis.blocks import blocks
 from simstudy.analysis.frames import METHOD, SCENARIO, Analysis, exported
 from simstudy.analysis.measuring import LOWER, UPPER
-from simstudy.model.rows import FIELDS
+from simstudy.analysis.values import Selection, Values
+from simstudy.model.rows import FIELDS, NOT_CONVERGED, OK, VALUE, field_key
 
 CENTILE, COVERS, TRUTH = "(centile)", "(covers)", "(truth)"
 MOST_INTERVALS = 400
@@ -15,17 +17,21 @@ MOST_INTERVALS = 400
 def estimates(analysis: Analysis) -> pd.DataFrame:
     """Return a row for each term of each fit. One that failed is there, and blank."""
     terms = analysis.terms
-    names = {f"({name})": name for name in ("term", "estimate", *FIELDS[1:], "truth")}
+    has_levels = any(VALUE + field_key("level", term) in analysis.current.values for term in terms)
+    shown = [*FIELDS[1:], *["level"] * has_levels, "truth"]
+    names = {f"({name})": name for name in ("term", "estimate", *shown)}
     pieces, is_shown = [], analysis.is_shown(terms)
     statuses = analysis.current.notes["status"].to_numpy()
     for cells, some in blocks(analysis.counts, terms):
         values = analysis.values(cells, some)
         of_rows = values.estimate.index.to_numpy()
         down, across = np.nonzero(is_shown[:, pd.Index(terms).get_indexer(some)][of_rows])
-        fields = {"estimate": values.estimate} | {name: values.field(name) for name in FIELDS}
+        fields = {"estimate": values.estimate} | {name: values.field(name) for name in shown}
+        status = statuses[values.column("note")[down]]
+        status[(status == NOT_CONVERGED) & ~values.is_unconverged[down, across]] = OK
         piece = analysis.places(of_rows[down]).assign(
             replication=values.column("replication")[down],
-            status=statuses[values.column("note")[down]],
+            status=status,
             **{"(term)": np.array(some)[across]},
             **{f"({name})": frame.to_numpy()[down, across] for name, frame in fields.items()},
         )
@@ -40,18 +46,49 @@ def estimates(analysis: Analysis) -> pd.DataFrame:
     return exported(ordered.reset_index(drop=True), names)
 
 
-def ranked_intervals(analysis: Analysis, term: str, level: float) -> pd.DataFrame:
+def truths(analysis: Analysis) -> pd.DataFrame:
+    """Return the LOWER and UPPER end of the truth of each SCENARIO and term that has one."""
+
+    def compute(values: Values) -> dict[str, pd.DataFrame]:
+        groups = values.truth.groupby(level=0)
+        return {LOWER: groups.min(), UPPER: groups.max()}
+
+    if "truths" not in analysis.remembered:
+        wide = analysis.gathered(analysis.terms, {LOWER: np.nan, UPPER: np.nan}, compute)
+        groups = analysis.long(analysis.terms, wide, ~np.isnan(wide[LOWER])).groupby(
+            [SCENARIO, "metric"], sort=False
+        )
+        analysis.remembered["truths"] = groups.agg({LOWER: "min", UPPER: "max"}).reset_index()
+    return analysis.remembered["truths"]
+
+
+def truths_table(analysis: Analysis) -> pd.DataFrame:
+    """Return tables/truth.csv. A truth that varies by replication has its two ends."""
+    found = truths(analysis)
+    frame = analysis.named(found.assign(method=0).rename(columns={"metric": "(term)"}))
+    names = {"(term)": "term", LOWER: "lowest", UPPER: "highest"}
+    if found[LOWER].equals(found[UPPER]):
+        frame, names = frame.drop(columns=UPPER), {"(term)": "term", LOWER: "truth"}
+    return exported(frame.drop(columns="method"), names)
+
+
+def ranked_intervals(
+    analysis: Analysis, term: str, level: float, selection: Selection
+) -> pd.DataFrame:
     """Return evenly many of each cell's intervals, by how near they come to missing the truth.
 
     Where the truth varies, they are given less the truth.
     """
     pieces = []
     for cells, _ in blocks(analysis.counts, [term]):
-        values = analysis.values(cells, [term])
-        frames = values.estimate, values.truth, *values.interval(level)
+        every = analysis.values(cells, [term], selection)
+        values, _ = needs.usable(every, [needs.INTERVAL, needs.TRUTH], {"level": level})
+        lower, upper = values.interval(level)
+        # An interval that comes with no estimate is ranked by its middle.
+        frames = values.estimate.fillna((lower + upper) / 2), values.truth, lower, upper
         rows = pd.DataFrame(
             np.hstack(frames), frames[0].index, ["value", TRUTH, LOWER, UPPER]
-        ).dropna()
+        ).dropna(subset=TRUTH)
         for cell, some in rows.groupby(level=0):
             if some[TRUTH].nunique() > 1:
                 some = some.sub(some[TRUTH].to_numpy(), axis=0)

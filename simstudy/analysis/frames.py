@@ -1,6 +1,6 @@
 """A study's rows, summed up cell by cell."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -12,9 +12,10 @@ from simstudy.analysis import stopping
 from simstudy.analysis.blocks import blocks
 from simstudy.analysis.current import CELL, CurrentRows
 from simstudy.analysis.moments import MOMENTS, moments_of_rates
-from simstudy.analysis.values import Values
+from simstudy.analysis.needs import ABSENT, CAVEATS, LACKS, MARKED, MISSING, VALUE, usable
+from simstudy.analysis.values import EVERY, Selection, Values
 from simstudy.model.outline import Derived, Outline
-from simstudy.model.rows import DIAGNOSTIC, NOT_CONVERGED, TRIAL
+from simstudy.model.rows import DIAGNOSTIC, TRIAL
 from simstudy.model.values import Level
 from simstudy.numeric import Array
 from simstudy.store.provenance import RunRecord
@@ -34,20 +35,24 @@ _OUR_COLUMNS = {
     "statistic",
 }
 # Working columns have names that no factor can have.
-SCENARIO, METHOD, MISSING, IS_RATE = "(scenario)", "(method)", "(missing)", "(is rate)"
-ABSENT = "(absent)"
-"""It counts the replications that did not fail, and yet have no such value."""
-CAVEATS = "(caveats)"
-MARKED = ["n_not_converged", CAVEATS, "n_failed", ABSENT, MISSING]
-_BLANK: dict[str, Any] = dict.fromkeys(MOMENTS, np.nan) | {"n_used": 0}
+SCENARIO, METHOD, IS_RATE = "(scenario)", "(method)", "(is rate)"
+LEFT_OUT: dict[str, Any] = dict.fromkeys(MARKED[:-1], 0) | {LACKS: None}
+"""What `needs.usable` says of each cell, as it stands for one with no rows."""
+_BLANK: dict[str, Any] = dict.fromkeys(MOMENTS, np.nan) | {"n_used": 0, IS_RATE: False}
+
+
+def free_name(name: str, prefix: str, taken: Container[str]) -> str:
+    """Return `name`, with as many prefixes as keep it from shadowing another column."""
+    while name in taken:
+        name = f"{prefix}_{name}"
+    return name
 
 
 def factor_columns(outline: Outline, taken: set[str] | None = None) -> dict[str, str]:
     """Each factor's column name."""
     taken = _OUR_COLUMNS | {metric.label for metric in outline.metrics} | (taken or set())
-    return {
-        name: f"factor_{name}" if name in taken else name for name in outline.scenarios[0].levels
-    }
+    names = list(outline.scenarios[0].levels)
+    return {n: free_name(n, "factor", {*taken, *names}) if n in taken else n for n in names}
 
 
 def _column(levels: list[Level]) -> pd.Series:
@@ -114,8 +119,8 @@ class Analysis:
         """What the fits with a caveat did."""
         return ", or ".join([text for text in self.tally["caveat"].unique() if text][:3])
 
-    def values(self, cells: Array, metrics: Sequence[str], *, is_common: bool = False) -> Values:
-        return Values(self.current, self.counts, cells, metrics, is_common=is_common)
+    def values(self, cells: Array, metrics: Sequence[str], selection: Selection = EVERY) -> Values:
+        return Values(self.current, self.counts, cells, metrics, selection)
 
     def stream(self, *names: str) -> Iterator[Columns]:
         """Yield some columns of the rows that count, in order, in pieces of bounded size."""
@@ -175,17 +180,16 @@ class Analysis:
         self,
         metrics: Sequence[str],
         blank: Mapping[str, Any],
-        compute: Callable[[Values], Mapping[str, pd.DataFrame]],
-        *,
-        is_common: bool = False,
+        compute: Callable[[Values], Mapping[str, Any]],
+        selection: Selection = EVERY,
     ) -> dict[str, Array]:
         """Call `compute` block by block. `blank` has the names to keep, with their defaults."""
         shape, positions = (len(self.counts), len(metrics)), pd.Index(metrics)
         wide = {name: np.full(shape, value) for name, value in blank.items()}
         for cells, some in blocks(self.counts, metrics):
-            found = compute(self.values(cells, some, is_common=is_common))
+            found = compute(self.values(cells, some, selection))
             for name in wide:
-                wide[name][np.ix_(cells, positions.get_indexer(some))] = found[name].to_numpy()
+                wide[name][np.ix_(cells, positions.get_indexer(some))] = np.asarray(found[name])
         return wide
 
     def is_shown(self, metrics: Sequence[str]) -> Array:
@@ -200,49 +204,36 @@ class Analysis:
             (returned | ~names.isin(self.metrics)) & ~self.current.is_excluded[:, None]
         )
 
-    def marks(self, metrics: Sequence[str]) -> dict[str, Array]:
-        """Return the counts of MARKED, which say what a cell's numbers leave out.
-
-        A method's failure counts in all its cells. One of the study's metrics fails by itself.
-        """
-        names, shape = pd.Index(metrics), (len(self.counts), len(metrics))
-        unconverged, failed, absent = np.zeros((3, *shape), int)
-        stated = {metric.label for metric in self.outline.metrics}
-        kinds = self.tally.groupby(["metrics", "blanks", "status", "failed"])
-        for (labels, blanks, status, has_failed), rows in kinds:
-            counts = np.bincount(rows["cell"], rows["count"], shape[0]).astype(int)[:, None]
-            is_returned = names.isin(labels) | ~names.isin(self.metrics)
-            is_failed = names.isin(blanks) | (has_failed or not stated.issuperset(blanks))
-            failed[:, is_failed] += counts
-            absent[:, ~is_returned & ~is_failed] += counts
-            if status == NOT_CONVERGED:
-                unconverged[:, is_returned & ~names.isin(blanks)] += counts
-        noted = self.tally[self.tally["caveat"] != ""]
-        whole = np.bincount(noted["cell"], noted["count"], shape[0]), self.asked - self.counts
-        caveats, missing = (np.broadcast_to(each.astype(int)[:, None], shape) for each in whole)
-        return dict(zip(MARKED, (unconverged, caveats, failed, absent, missing), strict=True))
+    def missing(self, metrics: Sequence[str]) -> dict[str, Array]:
+        """Return MISSING, the count of each cell's rows that have yet to be computed."""
+        return {MISSING: (self.asked - self.counts)[:, None].repeat(len(metrics), axis=1)}
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """The summary, with the working columns SCENARIO, METHOD, IS_RATE and all of MARKED."""
+        """The summary, with the working columns SCENARIO, METHOD, IS_RATE, LACKS and MARKED."""
 
-        def compute(values: Values) -> dict[str, pd.DataFrame]:
-            found = moments_of_rates(values.estimate)
+        def compute(values: Values) -> dict[str, Any]:
+            found, left_out = moments_of_rates(values.estimate), usable(values, [VALUE], {})[1]
             median = values.estimate.groupby(level=0).median()
-            return found | {"median": median, IS_RATE: found["is_rate"]}
+            return found | left_out | {"median": median, IS_RATE: found["is_rate"]}
 
-        wide = self.gathered(self.metrics, _BLANK | {IS_RATE: False}, compute)
-        return self.long(self.metrics, wide | self.marks(self.metrics), self.is_shown(self.metrics))
+        wide = self.gathered(self.metrics, _BLANK | LEFT_OUT, compute) | self.missing(self.metrics)
+        return self.long(self.metrics, wide, self.is_shown(self.metrics))
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        return without_positions(self.cells).drop(columns=[CAVEATS, ABSENT, MISSING, IS_RATE])
+        working = [CAVEATS, ABSENT, MISSING, IS_RATE, LACKS]
+        return without_positions(self.cells).drop(columns=working)
 
-    def quantiles(self, metric: str, shares: dict[str, float]) -> pd.DataFrame:
+    def quantiles(
+        self, metric: str, shares: dict[str, float], selection: Selection
+    ) -> pd.DataFrame:
         """Return a row for each cell that has rows, with a column for each of `shares`."""
         pieces = [pd.DataFrame(columns=list(shares), dtype=float)]
         for cells, _ in blocks(self.counts, [metric]):
-            values = self.values(cells, [metric]).estimate[metric]
+            values = usable(self.values(cells, [metric], selection), [VALUE], {})[0].estimate[
+                metric
+            ]
             groups = np.split(values.to_numpy(), np.cumsum(self.counts[cells])[:-1])
             found = [
                 np.quantile(some, list(shares.values())) if len(some) else [np.nan] * len(shares)
@@ -255,9 +246,8 @@ class Analysis:
 
 def exported(frame: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:
     """Give working columns their public `names`. A factor that has one of them gives way."""
-    taken = {
-        name: f"factor_{name}" for name in names.values() if name in frame and name not in names
-    }
+    clashes = (name for name in names.values() if name in frame and name not in names)
+    taken = {name: free_name(name, "factor", frame.columns) for name in clashes}
     return without_positions(frame).rename(columns=taken | dict(names))
 
 

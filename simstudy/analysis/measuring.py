@@ -1,27 +1,32 @@
 """A study's measures, with a row for each scenario, method, metric and measure."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.analysis import own_measures
 from simstudy.analysis.frames import (
-    ABSENT,
     IS_RATE,
-    MARKED,
+    LEFT_OUT,
     METHOD,
     SCENARIO,
     Analysis,
     exported,
 )
-from simstudy.analysis.measures import MEASURES
+from simstudy.analysis.measures import MEASURES, evaluate
 from simstudy.analysis.naming import is_general, measure_called
-from simstudy.analysis.values import Values, other_numbers
+from simstudy.analysis.needs import ABSENT, CAVEATS, LACKS, MISSING, RETURNED, VALUE, usable
+from simstudy.analysis.values import EVERY, USUAL_LEVEL, Selection, Values, other_numbers
 from simstudy.errors import InputError, unknown
+from simstudy.model import rows
 from simstudy.model.outline import StoredMeasure
 
 MEASURE, ESTIMATE, LOWER, UPPER = "(measure)", "(estimate)", "(lower)", "(upper)"
+IS_RETURNED = "(is returned)"
+"""Whether the cell's method returns that metric or term at all."""
+MOST_LEVELS = 3
 OF_TERMS = [
     "bias",
     "empirical_se",
@@ -63,10 +68,12 @@ def measured(
     analysis: Analysis,
     measures: str | Sequence[str] | None = None,
     numbers: Sequence[str] = (),
-    *,
-    is_common: bool = False,
+    selection: Selection = EVERY,
 ) -> pd.DataFrame:
-    """Return the `measures` of `numbers`, in that order. Either is by default the study's."""
+    """Return the `measures` of `numbers`, in that order. Either is by default the study's.
+
+    A measure that someone has named has a row for every cell, if only a blank one.
+    """
     names = [measures] if isinstance(measures, str) else measures
     if names:
         chosen = [measure_called(name, analysis.outline) for name in names]
@@ -75,7 +82,10 @@ def measured(
     pairs = [(each, _subjects(analysis, each, numbers)) for each in chosen]
     if not names and (not chosen or (numbers and not any(subjects for _, subjects in pairs))):
         pairs = _usual(analysis, numbers or analysis.metrics)
-    frames = [one_measure(analysis, *pair, is_common=is_common) for pair in pairs]
+        frames = [one_measure(analysis, *pair, selection) for pair in pairs]
+        frames = [frame[frame[IS_RETURNED]] for frame in frames]
+    else:
+        frames = [one_measure(analysis, *pair, selection) for pair in pairs]
     return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 
 
@@ -90,45 +100,63 @@ def _subjects(analysis: Analysis, measure: StoredMeasure, asked: Sequence[str]) 
 
 
 def _usual(analysis: Analysis, numbers: Sequence[str]) -> list[tuple[StoredMeasure, list[str]]]:
-    """A term with a truth has its bias in place of its mean."""
-    mean, *of_terms = (measure_called(name, analysis.outline) for name in ("mean", *OF_TERMS))
+    """A term gets each measure that some cell can have, with its bias in place of its mean."""
     terms = [name for name in numbers if name in analysis.current.terms]
-    with_truth = set(one_measure(analysis, of_terms[0], terms)["metric"])
-    plain = [name for name in numbers if name not in with_truth]
-    return [(mean, plain), *((measure, terms) for measure in of_terms if terms)]
+    labels = ["mean", *OF_TERMS, *(f"coverage(level={each})" for each in _levels(analysis, terms))]
+    mean, *of_terms = (measure_called(label, analysis.outline) for label in labels)
+
+    def allowed(measure: StoredMeasure, among: list[str]) -> list[str]:
+        frame = one_measure(analysis, measure, among)
+        found = set(frame.loc[frame["n_used"] > 0, "metric"])
+        return [name for name in among if name in found]
+
+    pairs = [(measure, allowed(measure, terms)) for measure in of_terms if terms]
+    unbiased = [name for name in terms if name not in pairs[0][1]]
+    # A term that has always failed shows that under its mean.
+    measurable = {name for _, subjects in pairs for name in subjects}
+    without_mean = measurable.difference(allowed(mean, unbiased))
+    return [(mean, [name for name in numbers if name not in without_mean]), *pairs]
+
+
+def _levels(analysis: Analysis, terms: Sequence[str]) -> list[float]:
+    """Return the first few levels that methods state for their limits, besides the usual one."""
+    keys = {rows.VALUE + rows.field_key("level", term) for term in terms} & analysis.current.values
+    pieces = analysis.stream(*keys) if keys else ()
+    found = {level for some in pieces for key in keys for level in pd.unique(some[key]).tolist()}
+    others = {round(level, 9) for level in found if level > 0} - {USUAL_LEVEL}
+    return sorted(others)[:MOST_LEVELS]
 
 
 def one_measure(
-    analysis: Analysis, measure: StoredMeasure, numbers: list[str], *, is_common: bool = False
+    analysis: Analysis, measure: StoredMeasure, numbers: list[str], selection: Selection = EVERY
 ) -> pd.DataFrame:
-    key = measure.model_dump_json(), tuple(numbers), is_common
+    """Return a row for each of `numbers` in each cell that the study does not exclude."""
+    key = measure.model_dump_json(), tuple(numbers), selection
     if key not in analysis.remembered:
-        analysis.remembered[key] = _computed(analysis, measure, numbers, is_common)
+        analysis.remembered[key] = _computed(analysis, measure, numbers, selection)
     return analysis.remembered[key]
 
 
 def _computed(
-    analysis: Analysis, measure: StoredMeasure, numbers: list[str], is_common: bool
+    analysis: Analysis, measure: StoredMeasure, numbers: list[str], selection: Selection
 ) -> pd.DataFrame:
-    def compute(values: Values) -> dict[str, pd.DataFrame]:
+    def compute(values: Values) -> dict[str, Any]:
         if measure.own:
-            found = own_measures.stored(analysis, measure, values)
+            used, left_out = usable(values, [VALUE], {})
+            found = own_measures.stored(analysis, measure, used)
         else:
-            found = MEASURES[measure.name](values, **measure.params)
+            found, left_out = evaluate(measure.name, measure.params, values)
         frames = found.estimate, found.mcse, found.lower, found.upper, found.n_used, found.is_rate
-        return dict(zip(_BLANK, frames, strict=True))
+        return dict(zip(_BLANK, frames, strict=True)) | left_out
 
-    wide = analysis.gathered(numbers, _BLANK, compute, is_common=is_common)
-    wide |= analysis.marks(numbers)
-    n_sound, is_used = analysis.counts[:, None] - wide["n_failed"], wide["n_used"] > 0
-    if is_common:
-        wide |= dict.fromkeys(MARKED, np.zeros_like(wide["n_used"]))
-        wide["n_failed"] = analysis.counts[:, None] - wide["n_used"]
-    else:
-        wide[ABSENT] = np.maximum(wide[ABSENT], n_sound - wide["n_used"])
-    # A method that lacks what the measure needs has no row, but one that only failed has.
-    is_shown = analysis.is_shown(numbers) & (is_used | ((n_sound == 0) & is_used.any(axis=0)))
-    frame = analysis.long(numbers, wide, is_shown)
+    wide = analysis.gathered(numbers, _BLANK | LEFT_OUT, compute, selection)
+    wide |= analysis.missing(numbers) | {IS_RETURNED: analysis.is_shown(numbers)}
+    wide[LACKS][~wide[IS_RETURNED]] = RETURNED
+    if "seconds" in numbers and "seconds" not in analysis.metrics:
+        times = wide[LOWER][:, numbers.index("seconds")]
+        times[times < 0] = 0
+    is_included = ~analysis.current.is_excluded[:, None].repeat(len(numbers), axis=1)
+    frame = analysis.long(numbers, wide, is_included)
     frame.insert(frame.columns.get_loc("metric") + 1, MEASURE, measure.label)
     return frame
 
@@ -138,8 +166,10 @@ def measures_table(analysis: Analysis) -> pd.DataFrame:
     general = (each for each in analysis.outline.measures if is_general(each) and not each.own)
     others = other_numbers(analysis.current)
     more = [one_measure(analysis, each, others) for each in general if "of" not in each.params]
+    more = [frame[frame["n_used"] > 0] for frame in more]
     frame = pd.concat([measured(analysis), *filter(len, more)], ignore_index=True)
     frame["(order)"] = pd.Index(numbers_of(analysis)).get_indexer(frame["metric"])
     frame = frame.sort_values([SCENARIO, METHOD, "(order)"], kind="stable", ignore_index=True)
     names = {MEASURE: "measure", ESTIMATE: "estimate", LOWER: "lower", UPPER: "upper"}
-    return exported(frame.drop(columns=["(order)", IS_RATE, *MARKED]), names)
+    working = ["(order)", IS_RATE, IS_RETURNED, CAVEATS, ABSENT, MISSING, LACKS]
+    return exported(frame.drop(columns=working), names)

@@ -10,23 +10,39 @@ Z_95 = 1.959963984540054
 Moments = dict[str, pd.DataFrame]
 
 
-def moments(values: pd.DataFrame) -> Moments:
-    """Return those of each column, for each run of the sorted index, leaving out blanks.
+class _Cells:
+    """A frame's numbers with a line for each column, in runs of the sorted index.
 
-    A sum's bits depend on its own terms alone. pandas' would depend on its version and the CPU.
+    A sum's bits depend on its own terms alone. pandas' would depend on its version and the CPU,
+    and on whether other columns have blanks.
     """
-    index, columns = values.index.to_numpy(), np.ascontiguousarray(values.to_numpy(float).T)
-    starts = np.flatnonzero(np.diff(index, prepend=-1))
-    sizes, is_blank = np.diff(starts, append=len(index)), np.isnan(columns)
-    count = sizes - np.add.reduceat(is_blank, starts, axis=1, dtype=np.int64)
 
-    def summed(terms: Array) -> Array:
-        return np.add.reduceat(np.where(is_blank, 0.0, terms), starts, axis=1)
+    def __init__(self, values: pd.DataFrame) -> None:
+        index, self._names = values.index.to_numpy(), values.columns
+        self.columns = columns = np.ascontiguousarray(values.to_numpy(float).T)
+        self._starts = starts = np.flatnonzero(np.diff(index, prepend=-1))
+        self._index, self._is_blank = index[starts], np.isnan(columns)
+        self.sizes = np.diff(starts, append=len(index))
+        self.count = self.sizes - np.add.reduceat(self._is_blank, starts, axis=1, dtype=np.int64)
+        with np.errstate(all="ignore"):
+            self.lowest = np.fmin.reduceat(columns, starts, axis=1)
+            self.highest = np.fmax.reduceat(columns, starts, axis=1)
+            is_constant = self.lowest == self.highest
+            self.mean = np.where(is_constant, self.lowest, self.summed(columns) / self.count)
 
+    def summed(self, terms: Array) -> Array:
+        return np.add.reduceat(np.where(self._is_blank, 0.0, terms), self._starts, axis=1)
+
+    def frame(self, numbers: Array) -> pd.DataFrame:
+        return pd.DataFrame(numbers.T, self._index, self._names)
+
+
+def moments(values: pd.DataFrame) -> Moments:
+    """Return those of each column, for each run of the sorted index, leaving out blanks."""
+    cells = _Cells(values)
+    count, mean, sizes, summed = cells.count, cells.mean, cells.sizes, cells.summed
     with np.errstate(all="ignore"):
-        lowest, highest = (end.reduceat(columns, starts, axis=1) for end in (np.fmin, np.fmax))
-        mean = np.where(lowest == highest, lowest, summed(columns) / count)
-        deviations = columns - mean.repeat(sizes, axis=1)
+        deviations = cells.columns - mean.repeat(sizes, axis=1)
         sd = np.sqrt(summed(deviations * deviations) / np.where(count > 1, count - 1, np.nan))
         deviations /= sd.repeat(sizes, axis=1)
         squares = deviations * deviations
@@ -35,17 +51,21 @@ def moments(values: pd.DataFrame) -> Moments:
         found = {
             "n_used": count,
             "mean": mean,
-            "lowest": lowest,
-            "highest": highest,
+            "lowest": cells.lowest,
+            "highest": cells.highest,
             "sd": sd,
             "mcse": sd / np.sqrt(count),
             # The normal-theory error of an SD is several times too small for skewed metrics.
             "sd_mcse": np.where(sd == 0, 0.0, sd * np.sqrt((kurtosis - 1).clip(0) / count) / 2),
             "skewness": summed(squares * deviations) / count / (second * np.sqrt(second)),
         }
-    return {
-        name: pd.DataFrame(each.T, index[starts], values.columns) for name, each in found.items()
-    }
+    return {name: cells.frame(each) for name, each in found.items()}
+
+
+def means(values: pd.DataFrame) -> pd.DataFrame:
+    """Return only the means of `moments`, with the same bits."""
+    cells = _Cells(values)
+    return cells.frame(cells.mean)
 
 
 def moments_of_rates(values: pd.DataFrame) -> Moments:

@@ -62,11 +62,12 @@ def title_of(measure: StoredMeasure) -> str:
     return f"{title} ({details})" if details else title
 
 
-def setting(measure: StoredMeasure, name: str) -> Any:
-    default = inspect.signature(MEASURES[measure.name]).parameters[name].default
-    return measure.params.get(name, default)
+def settings_of(measure: StoredMeasure) -> dict[str, Any]:
+    """Return its parameters, with a built-in's defaults for those that are not given."""
+    parameters = {} if measure.own else inspect.signature(MEASURES[measure.name]).parameters
+    return {name: each.default for name, each in list(parameters.items())[1:]} | measure.params
 
 
 def ideal_of(measure: StoredMeasure) -> float | None:
     ideal = None if measure.own else vars(MEASURES[measure.name])["ideal"]
-    return setting(measure, ideal) if isinstance(ideal, str) else ideal
+    return settings_of(measure)[ideal] if isinstance(ideal, str) else ideal

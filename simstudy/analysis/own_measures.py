@@ -1,12 +1,13 @@
 """A user's measures. Only a run may call them, so it stores what they give, for any reader."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.frames import Analysis
+from simstudy.analysis.frames import Analysis, free_name
 from simstudy.analysis.moments import Z_95
 from simstudy.analysis.uncertainty import Measured
 from simstudy.analysis.values import Values, other_numbers
@@ -22,16 +23,28 @@ def frames_of(analysis: Analysis, values: Values) -> Iterator[tuple[int, str, pd
     for cell in values.cells.tolist():
         whole = analysis.values(np.array([cell]), every)
         scenario, method = divmod(cell, len(analysis.methods))
-        constants = analysis.levels.iloc[[scenario]].to_dict("records")[0]
-        shared = whole.estimate.reset_index(drop=True).assign(
-            **constants, method=analysis.methods[method], replication=whole.column("replication")
-        )
+        factors = analysis.levels.iloc[[scenario]].to_dict("records")[0]
+        numbers = {name: column.to_numpy() for name, column in whole.estimate.items()}
+        ours = {"method": analysis.methods[method], "replication": whole.column("replication")}
         for metric in values.metrics:
             own = {name: frame.loc[[cell], metric].to_numpy() for name, frame in fields.items()}
             kept = {k: v for k, v in own.items() if k == "estimate" or not np.isnan(v).all()}
-            rows = shared.assign(**kept)[~np.isnan(own["estimate"])]
+            columns = numbers | factors | ours | kept
+            # A stored value is found by its frame, which had no such columns in format 2.
+            if analysis.outline.format > 2:
+                columns |= _renamed(factors, "factor", ours | kept, columns)
+                others = {k: v for k, v in numbers.items() if not k == metric == "estimate"}
+                columns |= _renamed(others, "metric", factors | ours | kept, columns)
+            rows = pd.DataFrame(columns)[~np.isnan(own["estimate"])]
             if len(rows):
                 yield cell, metric, rows.reset_index(drop=True)
+
+
+def _renamed(
+    columns: dict[str, Any], prefix: str, winners: Container[str], taken: Container[str]
+) -> dict[str, Any]:
+    """Return the `columns` that have lost their names to `winners`, under longer names."""
+    return {free_name(k, prefix, taken): v for k, v in columns.items() if k in winners}
 
 
 def key_of(analysis: Analysis, measure: StoredMeasure, rows: pd.DataFrame) -> str:

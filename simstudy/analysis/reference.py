@@ -38,6 +38,11 @@ class Published:
     replications: int | None
     note: str
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether nothing says that it comes from a simulation."""
+        return self.sd is self.mcse is self.replications is None
+
 
 def _find_header(rows: list[Row]) -> tuple[list[str], int] | None:
     for index, (_, cells) in enumerate(rows):

@@ -1,27 +1,27 @@
 """What a reader must know before trusting a mean: missing, failed and unconverged fits."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import stopping
-from simstudy.analysis.frames import ABSENT, Analysis
-from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured, one_measure
+from simstudy.analysis import gaps, stopping, theory
+from simstudy.analysis.frames import Analysis
+from simstudy.analysis.measuring import measured, one_measure
+from simstudy.analysis.needs import ABSENT
 from simstudy.model.outline import Outline, StoredPrecision
 from simstudy.model.rows import CAVEAT, NOT_CONVERGED, TRIAL
 
 SHOWN = 5
-_ONLY_RUN_COMPUTES = (
-    "For a result folder DIR, `simstudy run DIR/study/study.yaml --out DIR` computes it"
-)
+MOST_GAPS = 20
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-def _first(lines: list[str], kind: str) -> list[str]:
-    if len(lines) <= SHOWN:
+def _first(lines: list[str], kind: str, most: int = SHOWN) -> list[str]:
+    if len(lines) <= most:
         return lines
-    return [*lines[:SHOWN], f"... and {len(lines) - SHOWN:,} more {kind}."]
+    return [*lines[:most], f"... and {len(lines) - most:,} more {kind}."]
 
 
 def _by_text(tally: pd.DataFrame, outline: Outline, column: str, form: str) -> list[str]:
@@ -44,49 +44,26 @@ def _shape(text: str) -> str:
     return "; ".join(dict.fromkeys(numberless.split("; ")))
 
 
-def _absent(analysis: Analysis) -> list[str]:
-    absent = analysis.marks(analysis.metrics)[ABSENT] * analysis.is_shown(analysis.metrics)
-    by_method = absent.reshape(len(analysis.wanted), len(analysis.methods), -1).sum(axis=0)
-    lines = [
-        f"{analysis.methods[method]} returned no {analysis.metrics[metric]} in "
-        f"{by_method[method, metric]:,} replications, which are left out of it."
-        for method, metric in zip(*np.nonzero(by_method), strict=True)
-    ]
-    return _first(lines, "such values")
-
-
-def _without_truth(analysis: Analysis) -> list[str]:
-    """Where the other terms have one, its name is likely spelt otherwise."""
-    if len(terms := analysis.terms) < 2:
-        return []
-    judged = set(measured(analysis, "bias", terms)["metric"])
-    estimated = set(analysis.cells.query("n_used > 0")["metric"])
-    lacking = [term for term in terms if term in estimated - judged]
-    line = f"The truth names no {', '.join(lacking[:SHOWN])}, so that has no bias or coverage."
-    return [line] if judged and lacking else []
-
-
-def _unmeasured(analysis: Analysis) -> list[str]:
-    if not (measures := analysis.outline.measures):
-        return []
-    frame, lines = measured(analysis), []
-    for measure in measures:
-        estimates = frame.loc[(frame[MEASURE] == measure.label) & (frame["n_used"] > 0), ESTIMATE]
-        found = analysis.derived.measures.values()
-        problems = (each.problem for each in found if each.problem.startswith(f"{measure.label}: "))
-        if estimates.empty:
-            lines.append(f"There is no {measure.label}, since no method returns what it needs.")
-        elif measure.own and (blank := estimates.isna().sum()):
-            why = next(problems, _ONLY_RUN_COMPUTES)
-            lines.append(f"{measure.label} has no value in {blank:,} cells. {why}.")
-    return lines
-
-
 def compares_on_common(analysis: Analysis) -> bool:
     """Whether some method's numbers leave out replications that another's hold."""
-    return len(analysis.methods) > 1 and bool(
-        analysis.metrics and (analysis.n_failed or _absent(analysis))
-    )
+    if len(analysis.methods) < 2 or not analysis.metrics:
+        return False
+    frame = measured(analysis)
+    return bool(analysis.n_failed or frame.loc[frame["n_used"] > 0, ABSENT].any())
+
+
+def _gaps(analysis: Analysis) -> Iterator[str]:
+    for find, kind in (
+        (gaps.blank_cells, "kinds of blank cell"),
+        (gaps.never_returned, "such methods"),
+        (gaps.absent_values, "such values"),
+        (gaps.absent_fields, "such values"),
+        (gaps.truth_problems, "such terms"),
+        (gaps.other_levels, "such measures"),
+        (gaps.unmeasured, "such measures"),
+        (theory.contradictions, "contradictions"),
+    ):
+        yield from _first(list(find(analysis)), kind, MOST_GAPS)
 
 
 def _unrepeatable(analysis: Analysis) -> list[str]:
@@ -127,11 +104,11 @@ def failures(analysis: Analysis) -> list[str]:
 def remarks(analysis: Analysis) -> list[str]:
     tally, outline, lines = analysis.tally, analysis.outline, failures(analysis)
     if analysis.metrics:
-        lines += _absent(analysis) + _without_truth(analysis) + _unmeasured(analysis)
+        lines += _gaps(analysis)
     if unconverged := tally.loc[tally["status"] == NOT_CONVERGED, "count"].sum():
         lines.append(
             f"{unconverged:,} of {analysis.n_rows:,} fits did not converge. "
-            "Their last iterates count in the means."
+            "Their last iterates count in the means, unless a table is given converged=True."
         )
     lines += _by_text(analysis.tally, outline, "caveat", "{:,} fits {}")
     texts = (
@@ -156,7 +133,7 @@ def remarks(analysis: Analysis) -> list[str]:
         unmet = [
             name
             for name, (measure, numbers, _) in named
-            if name and one_measure(analysis, measure, numbers).empty
+            if name and not one_measure(analysis, measure, numbers)["n_used"].any()
         ]
         lines += [
             f"No method returned '{name}', so its precision was not met." for name in sorted(unmet)

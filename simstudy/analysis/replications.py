@@ -7,8 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.analysis.frames import ROW_COLUMNS, Analysis, without_positions
-from simstudy.model.rows import DIAGNOSTIC, VALUE
+from simstudy.analysis.frames import ROW_COLUMNS, Analysis, free_name, without_positions
+from simstudy.analysis.values import diagnostic_names
+from simstudy.model.rows import VALUE
 from simstudy.numeric import Array
 from simstudy.store.sorting import Columns
 
@@ -25,11 +26,10 @@ def replications(analysis: Analysis) -> Iterator[pd.DataFrame]:
     messages = pd.Series(["; ".join(filter(None, pair)) for pair in texts], dtype=str)
     numbers = np.array([run["run"] for run in current.runs], np.int32)
 
-    reported = {name.removeprefix(DIAGNOSTIC): name for name in sorted(current.reported)}
+    reported = diagnostic_names(current)
     taken = {*ROW_COLUMNS, *front, *reported}
-    metrics = {f"metric_{m}" if m in taken else m: VALUE + m for m in analysis.metrics}
-    taken = {*ROW_COLUMNS, *front, *metrics}
-    reported = {f"reported_{k}" if k in taken else k: name for k, name in reported.items()}
+    metrics = _by_free_name({m: VALUE + m for m in analysis.metrics}, "metric", taken)
+    reported = _by_free_name(reported, "reported", {*ROW_COLUMNS, *front, *metrics})
 
     def shown(rows: Columns) -> pd.DataFrame:
         def at(texts: pd.Series, index: Array) -> pd.Series:
@@ -56,3 +56,8 @@ def replications(analysis: Analysis) -> Iterator[pd.DataFrame]:
     if not analysis.n_rows:
         yield shown(current.rows.read(analysis.counts[:0], analysis.counts[:0], names))
     yield from map(shown, analysis.stream(*names))
+
+
+def _by_free_name(columns: dict[str, str], prefix: str, taken: set[str]) -> dict[str, str]:
+    every = {*taken, *columns}
+    return {free_name(k, prefix, every) if k in taken else k: v for k, v in columns.items()}

@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.analysis.blocks import blocks
 from simstudy.analysis.current import CurrentRows
-from simstudy.analysis.measures import MEASURES
+from simstudy.analysis.measures import MEASURES, evaluate
 from simstudy.analysis.naming import is_general, measure_called
 from simstudy.analysis.values import Values, other_numbers
 from simstudy.errors import InputError, unknown
@@ -57,9 +57,8 @@ def _imprecise(current: CurrentRows, counts: Array, goal: StoredPrecision) -> Ar
     imprecise = np.zeros(len(counts), dtype=bool)
     for measure, numbers, target in targets(current, goal).values():
         for cells, metrics in blocks(counts, numbers):
-            found = MEASURES[measure.name](
-                Values(current, counts, cells, metrics), **measure.params
-            )
+            values = Values(current, counts, cells, metrics)
+            found, _ = evaluate(measure.name, measure.params, values)
             imprecise[cells] |= ~found.meets(target).all(axis=1).to_numpy()
     return imprecise
 

@@ -1,11 +1,19 @@
-"""The rows of some cells as a measure sees them. Frames have the cell as index, metrics across."""
+"""The rows of some cells as a measure sees them. Frames have the cell as index, metrics across.
 
-from collections.abc import Sequence
+A missing number is NaN. Where a quantity can come from two sources, as an interval from a method's
+limits or from its standard error, one source is chosen for the whole cell, from that cell's rows
+alone. A replication that lacks the chosen source is missing, and the other does not stand in.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from simstudy.analysis import format2
 from simstudy.analysis.current import CurrentRows
 from simstudy.errors import InputError
 from simstudy.model.matching import named_levels
@@ -14,14 +22,39 @@ from simstudy.model.rows import DIAGNOSTIC, NOT_CONVERGED, VALUE, field_key
 from simstudy.numeric import Array
 
 USUAL_LEVEL = 0.95
-_OF_INTERVALS = ("coverage", "bias_eliminated_coverage", "interval_width")
+_OURS = ("seconds", "converged")
+
+
+class Selection(NamedTuple):
+    """Which replications a table or a figure is to use. By default, all that it can."""
+
+    common: bool = False
+    """Only those that every method of the scenario can use."""
+    converged: bool = False
+    """Only those that converged."""
+
+    @property
+    def words(self) -> str:
+        if self.common:
+            finished = "finished and converged in" if self.converged else "finished"
+            return f"Only replications that every method {finished} are used."
+        return "Only fits that converged are used." if self.converged else ""
+
+
+EVERY = Selection()
+
+
+def diagnostic_names(current: CurrentRows) -> dict[str, str]:
+    """Return the column of each number that methods report, by a name that nothing else has."""
+    taken = {*_OURS, *(name.removeprefix(VALUE) for name in current.values)}
+    names = {column.removeprefix(DIAGNOSTIC): column for column in sorted(current.reported)}
+    return {f"reported_{name}" if name in taken else name: names[name] for name in names}
 
 
 def other_numbers(current: CurrentRows) -> list[str]:
-    """Return what can be measured besides the metrics and terms. One of those wins."""
-    reported = sorted(name.removeprefix(DIAGNOSTIC) for name in current.reported)
-    names = dict.fromkeys(["seconds", "converged", *reported])
-    return [name for name in names if VALUE + name not in current.values]
+    """Return what can be measured besides the metrics and terms. One of those wins over ours."""
+    ours = [name for name in _OURS if VALUE + name not in current.values]
+    return [*ours, *diagnostic_names(current)]
 
 
 def baseline_of(outline: Outline, name: str | None) -> int:
@@ -32,12 +65,6 @@ def baseline_of(outline: Outline, name: str | None) -> int:
     return labels.index(str(found[0]))
 
 
-def _own_level(outline: Outline) -> float:
-    """Return the level of the study's first measure of intervals."""
-    first = next((each for each in outline.measures if each.name in _OF_INTERVALS), None)
-    return float(first.params.get("level", USUAL_LEVEL)) if first else USUAL_LEVEL
-
-
 class Values:
     def __init__(
         self,
@@ -45,121 +72,219 @@ class Values:
         counts: Array,
         cells: Array,
         metrics: Sequence[str],
-        *,
-        is_common: bool = False,
+        selection: Selection = EVERY,
     ) -> None:
         """It has the first `counts[cell]` rows of each of `cells`.
 
-        With `is_common`, a replication is blank unless every method of its scenario finished it.
+        `selection` leaves no row out by itself. `needs.usable` says which rows are selected.
         """
-        self._current, self._counts, self._is_common = current, counts, is_common
-        self.cells, self.metrics = cells, list(metrics)
-        self._n_methods = len(current.outline.methods)
-        self._index = pd.Index(cells.repeat(counts[cells]))
+        self._current, self._counts = current, counts
+        self.cells, self.metrics, self.selection = cells, list(metrics), selection
+        self.n_methods = len(current.outline.methods)
+        self._index, self._sizes = pd.Index(cells.repeat(counts[cells])), counts[cells]
+        self._remembered: dict[object, Array] = {}
+        self._is_kept: Array | None = None
+
+    def only(self, is_kept: Array) -> "Values":
+        """Return the same rows, with every number blank where `is_kept` is false."""
+        restricted = copy(self)
+        restricted._is_kept = None if is_kept.all() else is_kept
+        return restricted
+
+    @property
+    def n_kept(self) -> Array:
+        """The number of each cell's rows that `only` has kept, for each metric."""
+        every = np.ones((len(self._index), len(self.metrics)), bool)
+        return self.counted(every if self._is_kept is None else self._is_kept)
 
     def column(self, name: str) -> Array:
-        return self._current.rows.read(self.cells, self._counts[self.cells], [name])[name]
+        return self._current.rows.read(self.cells, self._sizes, [name])[name]
 
-    def _frame(self, columns: list[Array]) -> pd.DataFrame:
-        return pd.DataFrame(np.array(columns).T, self._index, self.metrics, copy=False)
+    def _once(self, key: object, compute: Callable[[], Array]) -> Array:
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]
+
+    def _frame(self, numbers: Array) -> pd.DataFrame:
+        kept = numbers if self._is_kept is None else np.where(self._is_kept, numbers, np.nan)
+        return pd.DataFrame(kept, self._index, self.metrics, copy=False)
 
     def _numbers(self, metric: str) -> Array:
         current = self._current
         if VALUE + metric in current.values:
             return self.column(VALUE + metric)
-        if metric not in ("seconds", "converged"):
-            return self.column(DIAGNOSTIC + metric)
-        notes = self.column("note")
+        if metric not in _OURS:
+            column = diagnostic_names(current).get(metric)
+            return self.column(column) if column else np.full(len(self._index), np.nan)
         has_converged = (current.notes["status"] != NOT_CONVERGED).to_numpy(float)
-        numbers = self.column("seconds") if metric == "seconds" else has_converged[notes]
-        return np.where(current.is_failed[notes], np.nan, numbers)
+        numbers = self.column("seconds") if metric == "seconds" else has_converged[self._notes]
+        return np.where(current.is_failed[self._notes], np.nan, numbers)
 
-    @cached_property
+    @property
+    def _notes(self) -> Array:
+        return self._once("note", lambda: self.column("note"))
+
+    @property
+    def _estimate(self) -> Array:
+        return self._once("estimate", lambda: np.array(list(map(self._numbers, self.metrics))).T)
+
+    def _field(self, name: str) -> Array:
+        def read() -> Array:
+            numbers = np.full((len(self.metrics), len(self._index)), np.nan)
+            for line, metric in zip(numbers, self.metrics, strict=True):
+                if (key := VALUE + field_key(name, metric)) in self._current.values:
+                    line[:] = self.column(key)
+                if name == "truth" and (scenarios := self._current.mispaired.get(metric)):
+                    line[np.isin(self._index // self.n_methods, scenarios)] = np.nan
+            return numbers.T
+
+        return self._once(name, read)
+
+    def counted(self, holds: Array) -> Array:
+        """Return for how many rows of each cell something holds."""
+        return np.add.reduceat(holds, np.cumsum(self._sizes) - self._sizes, dtype=np.int64)
+
+    def anywhere_in_cell(self, holds: Array) -> Array:
+        """Say of each row whether something holds for any row of its cell."""
+        return np.asarray((self.counted(holds) > 0).repeat(self._sizes, axis=0))
+
+    def for_rows(self, of_cells: pd.DataFrame) -> Array:
+        return np.asarray(of_cells.to_numpy().repeat(self._sizes, axis=0))
+
+    @property
     def estimate(self) -> pd.DataFrame:
         """A metric's values, or a term's estimates."""
-        frame = self._frame(list(map(self._numbers, self.metrics)))
-        return frame.where(self._finished_by_all()) if self._is_common else frame
+        return self._frame(self._estimate)
 
     def field(self, name: str) -> pd.DataFrame:
-        keys = [VALUE + field_key(name, metric) for metric in self.metrics]
-        blank = np.full(len(self._index), np.nan)
-        columns = [self.column(key) if key in self._current.values else blank for key in keys]
-        return self._frame(columns).where(self.estimate.notna().to_numpy())
+        return self._frame(self._field(name))
 
-    @cached_property
+    @property
     def truth(self) -> pd.DataFrame:
         return self.field("truth")
 
-    @cached_property
+    @property
     def se(self) -> pd.DataFrame:
         return self.field("se")
 
     @property
     def error(self) -> pd.DataFrame:
-        return self.estimate - self.truth.to_numpy()
+        return self._frame(self._estimate - self._field("truth"))
+
+    @property
+    def origin(self) -> pd.DataFrame:
+        """What spreads are taken around: the truth, or 0 in a cell that has none."""
+        truth = self._field("truth")
+        return self._frame(np.where(self.anywhere_in_cell(~np.isnan(truth)), truth, 0.0))
 
     @property
     def departure(self) -> pd.DataFrame:
-        """The error, or the estimate where there is no truth. Its spread is the estimator's."""
-        return self.estimate - self.truth.fillna(0).to_numpy()
+        """The estimate less the `origin`. Its spread is the estimator's."""
+        return self.estimate - self.origin.to_numpy()
 
-    def for_rows(self, of_cells: pd.DataFrame) -> Array:
-        return np.asarray(of_cells.to_numpy()[of_cells.index.get_indexer(self._index)])
-
-    def half_width(self, level: float) -> pd.DataFrame:
-        """Return that of the normal or t interval from `se`."""
+    def _reach(self, level: float) -> Array:
+        """Return half the width of the normal or t interval from `se`."""
         from scipy.special import ndtri, stdtrit
 
-        df, chance = self.field("df").to_numpy(), (1 + level) / 2
-        distinct, places = np.unique(df, return_inverse=True)
+        df, chance = self._field("df"), (1 + level) / 2
+        places, distinct = pd.factorize(df.ravel(), use_na_sentinel=False)
         factors = np.where(np.isfinite(distinct), stdtrit(distinct, chance), ndtri(chance))
-        return self.se * factors[places].reshape(df.shape)
+        return np.asarray(self._field("se") * factors[places].reshape(df.shape))
+
+    @property
+    def limits_level(self) -> Array:
+        """The level of each row's own limits, or NaN where it lacks one of the two."""
+        limits, stated = [self._field("lower"), self._field("upper")], self._field("level")
+        unstated: Array | float = USUAL_LEVEL
+        if assumed := format2.assumed_level(self._current.outline):
+            unstated = format2.levels(assumed, self._estimate, limits, self._reach(USUAL_LEVEL))
+        levels = np.where(np.isnan(stated), unstated, stated)
+        return np.where(np.isnan(limits[0]) | np.isnan(limits[1]), np.nan, levels)
+
+    def has_limits_at(self, level: float) -> Array:
+        return self._once(("at", level), lambda: abs(self.limits_level - level) < 1e-9)
+
+    def _limits_at(self, level: float) -> Array:
+        ends = np.array([self._field("lower"), self._field("upper")])
+        return np.where(self.has_limits_at(level), ends, np.nan)
 
     def interval(self, level: float) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """A method's own interval serves at one level alone, and the others come from `se`."""
-        own, half = (self.field("lower"), self.field("upper")), self.half_width(level).to_numpy()
-        is_own = own[0].notna().to_numpy() & (level == _own_level(self._current.outline))
-        if level != USUAL_LEVEL and is_own.any():
-            usual = self.half_width(USUAL_LEVEL).to_numpy()
-            reaches = (abs(end.to_numpy() - self.estimate.to_numpy()) for end in own)
-            is_own &= ~np.all([np.isclose(reach, usual, 1e-3, 0) for reach in reaches], axis=0)
-        lower, upper = self.estimate - half, self.estimate + half
-        return own[0].where(is_own, lower), own[1].where(is_own, upper)
+        """Return a method's own limits if they have this level, and else those from `se`."""
 
-    def _places(self, cells: Array) -> Array:
-        """Return a number for each row that the same replication of every method shares."""
-        keys = self._current.rows.read(cells, self._counts[cells], ["cell", "replication"])
-        return np.asarray(
-            keys["cell"].astype(np.int64) // self._n_methods << 32 | keys["replication"]
-        )
+        def compute() -> Array:
+            reach, is_own = self._reach(level), self.anywhere_in_cell(self.has_limits_at(level))
+            from_se = np.array([self._estimate - reach, self._estimate + reach])
+            return np.where(is_own, self._limits_at(level), from_se) if is_own.any() else from_se
+
+        lower, upper = self._once(("interval", level), compute)
+        return self._frame(lower), self._frame(upper)
+
+    def rejects(self, alpha: float, null: float | None) -> pd.DataFrame:
+        """Return 1 or 0 by the cell's first source: the p-value, `se`, or limits at that level.
+
+        A p-value is the method's own test, and so serves only where no `null` is asked for.
+        """
+
+        def compute() -> Array:
+            point, (lower, upper) = null or 0.0, self._limits_at(1 - alpha)
+            # Each is positive where its test rejects.
+            margins = [
+                abs(self._estimate - point) - self._reach(1 - alpha),
+                np.maximum(lower - point, point - upper),
+            ]
+            if null is None:
+                margins.insert(0, np.nextafter(alpha, 1) - self._field("p_value"))
+            chosen = margins.pop()
+            for margin in reversed(margins):
+                chosen = np.where(self.anywhere_in_cell(~np.isnan(margin)), margin, chosen)
+            return np.where(np.isnan(chosen), np.nan, chosen > 0)
+
+        return self._frame(self._once(("rejects", alpha, null), compute))
+
+    @cached_property
+    def is_unconverged(self) -> Array:
+        """A term goes by what its method has stated of it, and else by its row's status."""
+        of_row = (self._current.notes["status"] == NOT_CONVERGED).to_numpy(bool)[self._notes]
+        if not of_row.any():
+            return np.zeros((len(of_row), len(self.metrics)), bool)
+        stated = self._field("converged")
+        return np.asarray(np.where(np.isnan(stated), of_row[:, None], stated == 0))
+
+    @cached_property
+    def is_failed(self) -> Array:
+        notes, (present, index) = self._current.notes, np.unique(self._notes, return_inverse=True)
+        of_notes = np.zeros((len(present), len(self.metrics)), bool)
+        for at in np.flatnonzero(self._current.is_faulty[present]):
+            note = notes.iloc[present[at]]
+            of_notes[at] = note["fails_all"] or np.isin(self.metrics, note["blanks"])
+        return np.asarray(of_notes[index])
+
+    @property
+    def has_caveat(self) -> Array:
+        return np.asarray((self._current.notes["caveat"] != "").to_numpy(bool)[self._notes, None])
+
+    def of_method(self, method: int, compute: Callable[["Values"], Array]) -> Array:
+        """Return what `compute` gives for another method on the same replications, or else NaN."""
+        cells = np.unique(self.cells - self.cells % self.n_methods + method)
+        if not len(cells := cells[self._counts[cells] > 0]):
+            return np.full((len(self._index), len(self.metrics)), np.nan)
+        other = Values(self._current, self._counts, cells, self.metrics, self.selection)
+        ours, theirs = self._places, other._places
+        match = np.searchsorted(theirs, ours).clip(max=len(theirs) - 1)
+        return np.where((theirs[match] == ours)[:, None], compute(other)[match], np.nan)
 
     def of_baseline(self, name: str | None, what: str) -> pd.DataFrame:
-        """Return the attribute `what` of another method, on the same replications."""
-        base = baseline_of(self._current.outline, name)
-        bases = np.unique(self.cells - self.cells % self._n_methods + base)
-        if not len(bases := bases[self._counts[bases] > 0]):
-            return self.estimate * np.nan
-        ours, theirs = self._places(self.cells), self._places(bases)
-        match = np.searchsorted(theirs, ours).clip(max=len(theirs) - 1)
-        numbers = getattr(Values(self._current, self._counts, bases, self.metrics), what).to_numpy()
-        aligned = np.where((theirs[match] == ours)[:, None], numbers[match], np.nan)
-        return pd.DataFrame(aligned, self._index, self.metrics)
+        """Return the attribute `what` of the baseline, where its fit is selected."""
 
-    def _finished_by_all(self) -> Array:
-        """A method that never has a metric's value does not count, or nothing would be left."""
-        scenarios, ours = np.unique(self.cells // self._n_methods), self._places(self.cells)
-        is_finished = np.ones((len(ours), len(self.metrics)), dtype=bool)
-        for method in range(self._n_methods):
-            cells = scenarios * self._n_methods + method
-            if not len(cells := cells[self._counts[cells] > 0]):
-                continue
-            other = Values(self._current, self._counts, cells, self.metrics)
-            theirs = self._places(cells)
-            is_faulty = self._current.is_faulty[other.column("note")]
-            is_sound = other.estimate.notna() & ~is_faulty[:, None]
-            its_cells = self._index - self._index % self._n_methods + method
-            takes_part = is_sound.groupby(level=0).any().reindex(its_cells, fill_value=False)
-            match = np.searchsorted(theirs, ours).clip(max=len(theirs) - 1)
-            has_it = is_sound.to_numpy()[match] & (theirs[match] == ours)[:, None]
-            is_finished &= has_it | ~takes_part.to_numpy()
-        return is_finished
+        def compute(other: Values) -> Array:
+            is_left_out = other.is_unconverged & self.selection.converged
+            return np.where(is_left_out, np.nan, getattr(other, what).to_numpy())
+
+        base = baseline_of(self._current.outline, name)
+        return self._frame(self._once((what, base), lambda: self.of_method(base, compute)))
+
+    @property
+    def _places(self) -> Array:
+        """A number for each row that the same replication of every method shares."""
+        scenarios = self._index.to_numpy(np.int64) // self.n_methods
+        return self._once("place", lambda: scenarios << 32 | self.column("replication"))

@@ -8,10 +8,12 @@ from typing import Any, cast
 
 import numpy as np
 
+from simstudy.engine.containers import as_number
 from simstudy.engine.isolation import Isolation, Unseeded, Use
 from simstudy.engine.replication import Replicator
-from simstudy.experiment import Sample
+from simstudy.experiment import Approximation, Sample
 from simstudy.functions import Function, call_with
+from simstudy.model.outline import TheoryValue
 from simstudy.model.values import Component, Scenario
 
 # A bootstrap error from this many is itself good to 5%.
@@ -60,13 +62,12 @@ def measure(
     rng = np.random.default_rng(seed)
 
     def of(picked: Any, turn: int) -> float:
+        own_rng = [np.random.default_rng([seed, turn])] if own.takes_rng else []
         try:
-            value = isolation.call(use, turn, rows.take(picked).reset_index(drop=True))
+            value = isolation.call(use, turn, rows.take(picked).reset_index(drop=True), *own_rng)
         except Unseeded:
             return of(picked, turn)
-        if np.ndim(value):
-            raise TypeError(f"expected one number, but got {str(value)[:60]}")
-        return float(value)
+        return as_number(value)
 
     if not math.isfinite(estimate := of(np.arange(len(rows)), 0)):
         raise ValueError(f"the value is {estimate}")
@@ -78,12 +79,18 @@ def measure(
 
 def theory(
     isolation: Isolation, scenario: Scenario, methods: tuple[int, ...], metric: str
-) -> list[dict[str, float | str]]:
+) -> list[dict[str, TheoryValue]]:
     """Return what the experiment's theory says of a metric, for each of `methods`."""
     program, found = isolation.program, []
     factors = program.realise(scenario.factors)
     for method in methods:
         bound = program.bind(program.methods[method], factors)
         values = call_with(program.experiment.theory[metric], bound, **factors) or {}
-        found.append({str(k): v if isinstance(v, str) else float(v) for k, v in values.items()})
+        found.append({str(name): _plain(value) for name, value in values.items()})
     return found
+
+
+def _plain(value: Any) -> TheoryValue:
+    if isinstance(value, Approximation):
+        return float(value.value), float(value.lowest), float(value.highest), value.why
+    return value if isinstance(value, str) else float(value)

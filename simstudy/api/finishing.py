@@ -6,13 +6,15 @@ from time import monotonic
 
 import pandas as pd
 
-from simstudy.analysis import own_measures, remarks, theory
+from simstudy.analysis import own_measures, theory
 from simstudy.analysis.blocks import blocks
 from simstudy.analysis.frames import Analysis
+from simstudy.analysis.needs import MARKED, VALUE, usable
+from simstudy.analysis.values import Selection
 from simstudy.api import errands
 from simstudy.engine.runner.supervisor import Supervisor
 from simstudy.errors import RunError
-from simstudy.model.outline import Derived, OwnMeasure
+from simstudy.model.outline import Derived, OwnMeasure, TheoryValue
 from simstudy.model.values import digest
 from simstudy.report.outputs import Reporter
 from simstudy.report.terminal import Say
@@ -27,6 +29,7 @@ def finish(study: Study, analysis: Analysis, folder: Folder, *, figures: bool, s
     analysis.derived = Derived(
         measures=_own_measures(study, analysis), theory=_theory(study, analysis, say)
     )
+    analysis.remembered.clear()  # The checks may have measured with the earlier values.
     folder.save_derived(analysis.derived)
     if problems := [each.problem for each in analysis.derived.measures.values() if each.problem]:
         say(f"A measure failed. {problems[0]}")
@@ -45,6 +48,8 @@ def _own_measures(study: Study, analysis: Analysis) -> dict[str, OwnMeasure]:
         for component, measure in (pair for pair in pairs if pair[1].own):
             for seed, rows in _rows_to_measure(analysis):
                 key, started = own_measures.key_of(analysis, measure, rows), monotonic()
+                if key in found:  # Another selection has had the same rows.
+                    continue
                 before = analysis.derived.measures.get(key, OwnMeasure())
                 try:
                     estimate, mcse = supervisor.call(
@@ -68,19 +73,22 @@ def _own_measures(study: Study, analysis: Analysis) -> dict[str, OwnMeasure]:
 def _rows_to_measure(analysis: Analysis) -> Iterator[tuple[int, pd.DataFrame]]:
     """Yield the rows of each cell and metric, with a seed for resamples that the methods share."""
     outline = analysis.outline
-    for is_common in {False, remarks.compares_on_common(analysis)}:
+    cells = analysis.cells
+    has_unconverged = bool(cells["n_not_converged"].any())
+    differs_in_common = bool(cells[MARKED].any(axis=None))
+    for flags in product({False, differs_in_common}, {False, has_unconverged}):
         for block in blocks(analysis.counts, analysis.metrics):
-            values = analysis.values(*block, is_common=is_common)
+            values, _ = usable(analysis.values(*block, Selection(*flags)), [VALUE], {})
             for cell, metric, rows in own_measures.frames_of(analysis, values):
                 scenario = outline.scenarios[cell // len(outline.methods)]
                 yield int(digest([outline.seed, scenario.key, metric]), 16), rows
 
 
-def _theory(study: Study, analysis: Analysis, say: Say) -> dict[str, dict[str, float | str]]:
+def _theory(study: Study, analysis: Analysis, say: Say) -> dict[str, dict[str, TheoryValue]]:
     with study.program.code.active():
         metrics = [name for name in analysis.metrics if name in study.program.experiment.theory]
     outline, stored = study.outline, analysis.derived.theory
-    found: dict[str, dict[str, float | str]] = {}
+    found: dict[str, dict[str, TheoryValue]] = {}
     with Supervisor(study.program) as supervisor:
         for (index, scenario), metric in product(enumerate(study.scenarios), metrics):
             methods = outline.methods_of(index)

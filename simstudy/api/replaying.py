@@ -14,7 +14,7 @@ from simstudy.engine.runner.supervisor import Supervisor
 from simstudy.errors import InputError
 from simstudy.model.batch import Batch
 from simstudy.model.outline import STUDY_FILE, Outline
-from simstudy.model.rows import VALUE, Row
+from simstudy.model.rows import BY_POSITION, VALUE, Row
 from simstudy.report import terminal
 from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
@@ -116,7 +116,7 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
             for _, key, name in history.unrepeatable
             if key == study.program.methods[method].key
         }
-        compared = [key for key in values if _label(study, key) not in exempt]
+        compared = [key for key in values if _label(study, key) not in (*exempt, BY_POSITION)]
         then = {key: stored.get(_label(study, key), np.nan) for key in compared}
         equal = _is_same(outcome, status, then)
         # Only a replication that came to its end is timed.

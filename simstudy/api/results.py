@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from simstudy.analysis.measuring import measures_table
 from simstudy.analysis.replications import replications
 from simstudy.analysis.share import Share
 from simstudy.analysis.theory import theory_table
+from simstudy.analysis.values import Selection
 from simstudy.api.opening import read_later
 from simstudy.errors import InputError
 from simstudy.report import layout, page
@@ -123,7 +125,8 @@ class Results:
         """A DataFrame with a row for each scenario, method, metric or term, and measure.
 
         It has the factors, `method`, `metric`, `measure`, the `estimate`, its Monte Carlo error
-        `mcse`, the `lower` and `upper` ends of its 95% interval, and `n_used`.
+        `mcse`, the `lower` and `upper` ends of its 95% interval, and the counts `n_used`,
+        `n_not_converged` and `n_failed`. Where a measure is blank, `remarks` says why.
         """
         return measures_table(self._analysis)
 
@@ -132,7 +135,8 @@ class Results:
         """A DataFrame with a row for each term of each fit that returns an `Estimate`.
 
         It has the factors, `method`, `replication`, `term`, `estimate`, `se`, `lower`, `upper`,
-        `df`, `p_value`, `truth` and `status`. What a method did not give is blank.
+        `df`, `p_value`, `truth` and `status`, and `level` if a method states one. What a method
+        did not give is blank.
         """
         return estimates(self._analysis)
 
@@ -141,7 +145,8 @@ class Results:
         """A DataFrame of what the experiment's theory says, as for ICA's `scaled_mdi`.
 
         It has the factors, `method`, `metric`, our `mean` and `mcse`, the `theory`'s name, and its
-        `value` or else the `reason` why there is none.
+        `value` or else the `reason` why there is none. Where the simulation contradicts the value,
+        `contradiction` says how that can happen.
         """
         return theory_table(self._analysis)
 
@@ -167,6 +172,7 @@ class Results:
         brackets: str | None = None,
         where: Where = None,
         common: bool = False,
+        converged: bool = False,
     ) -> pd.DataFrame:
         """Lay the means or measures out as text, each with its spread or error in brackets.
 
@@ -189,14 +195,19 @@ class Results:
             A level or a list of levels for some factors, or for "method". Only those are shown.
         common : bool, default False
             Whether to use only the replications that every method finished.
+        converged : bool, default False
+            Whether to leave out the fits that did not converge. With `common`, that is the
+            replications in which any method's did not.
 
         Returns
         -------
         DataFrame
             Text cells. A dagger counts unconverged fits, a double dagger failed ones, a pilcrow
-            those with no such value, and a section sign those not computed.
+            those that lack what is needed, and a section sign those not computed. "n/a" stands
+            for a number that cannot be computed.
         """
-        made = self._tables(metric, measure, where, common, (rows, columns, digits, brackets))
+        options = rows, columns, digits, brackets
+        made = self._tables(metric, measure, where, Selection(common, converged), options)
         frames = {table.named.title: formats.as_frame(table) for table in made}
         return (
             pd.concat(frames, names=["table"]).fillna("") if len(made) > 1 else frames.popitem()[1]
@@ -213,12 +224,13 @@ class Results:
         brackets: str | None = None,
         where: Where = None,
         common: bool = False,
+        converged: bool = False,
     ) -> str:
         """Write the tables as LaTeX.
 
         Parameters
         ----------
-        metric, measure, rows, columns, digits, brackets, where, common
+        metric, measure, rows, columns, digits, brackets, where, common, converged
             As in `table`.
 
         Returns
@@ -226,7 +238,8 @@ class Results:
         str
             Table environments, which need the package booktabs, and longtable if they pass a page.
         """
-        made = self._tables(metric, measure, where, common, (rows, columns, digits, brackets))
+        options = rows, columns, digits, brackets
+        made = self._tables(metric, measure, where, Selection(common, converged), options)
         words = [self._analysis.outline.name, str(metric or ""), str(measure or "")]
         return "\n".join(as_latex(each, " ".join([*words, each.named.title])) for each in made)
 
@@ -241,12 +254,13 @@ class Results:
         brackets: str | None = None,
         where: Where = None,
         common: bool = False,
+        converged: bool = False,
     ) -> str:
         """Write the tables as Markdown.
 
         Parameters
         ----------
-        metric, measure, rows, columns, digits, brackets, where, common
+        metric, measure, rows, columns, digits, brackets, where, common, converged
             As in `table`.
 
         Returns
@@ -254,7 +268,8 @@ class Results:
         str
             Pipe tables, each with its title and note.
         """
-        made = self._tables(metric, measure, where, common, (rows, columns, digits, brackets))
+        options = rows, columns, digits, brackets
+        made = self._tables(metric, measure, where, Selection(common, converged), options)
         return "\n".join(map(formats.as_markdown, made))
 
     def plot(
@@ -267,6 +282,8 @@ class Results:
         hue: str | None = None,
         where: Where = None,
         baseline: str | None = None,
+        common: bool = False,
+        converged: bool = False,
     ) -> "Figure":
         """Draw one metric over the grid.
 
@@ -288,6 +305,8 @@ class Results:
             A level or a list of levels for some factors, or for "method". Only those are shown.
         baseline : str, optional
             For "differences", the method to subtract; by default, the first.
+        common, converged : bool, default False
+            Which replications to use, as in `table`.
 
         Returns
         -------
@@ -297,6 +316,9 @@ class Results:
         from simstudy.report.figures.plots import plot
 
         asked = contents.asked_for(self._analysis, metric, kind, measure, baseline)
+        if kind == "published" and (common or converged):
+            raise InputError("a reference is held against all replications")
+        asked = replace(asked, selection=Selection(common, converged))
         comparison = self._reporter.against_reference[0]
         frame = contents.frame_for(self._analysis, comparison, asked)
         frame = layout.restricted(self._analysis, frame, where)
@@ -357,7 +379,12 @@ class Results:
         return Reporter(self._folder, self._analysis)
 
     def _tables(
-        self, metric: Names, measure: Names, where: Where, common: bool, options: tuple[Any, ...]
+        self,
+        metric: Names,
+        measure: Names,
+        where: Where,
+        selection: Selection,
+        options: tuple[Any, ...],
     ) -> list[Table]:
         given = dict(zip(("rows", "columns", "digits", "brackets"), options, strict=True))
         chosen = {name: value for name, value in given.items() if value is not None}
@@ -365,7 +392,7 @@ class Results:
         if chosen.keys() & {"rows", "columns"}:
             preset |= {"rows": None, "columns": None}
         checked = from_python(preset | chosen, "table").validated(TableOptions).stored()
-        return tables(self._analysis, checked, metric, measure, where, is_common=common)
+        return tables(self._analysis, checked, metric, measure, where, selection)
 
     @property
     def verdict(self) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.engine import estimates
+from simstudy.engine.containers import as_number, entry, is_finite
 from simstudy.engine.isolation import (
     FAULTS,
     Isolation,
@@ -20,12 +21,21 @@ from simstudy.engine.isolation import (
     tells_of_no_convergence,
 )
 from simstudy.engine.seeds import DATA, SETUP, Streams
-from simstudy.engine.terms import term_values
+from simstudy.engine.terms import has_converged, terms_of
 from simstudy.errors import describe
 from simstudy.experiment import Estimate, Sample
-from simstudy.functions import Function
+from simstudy.functions import RNG, BoundFunction, Function, parameters_of
 from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING, SETTING_UP
-from simstudy.model.rows import CAVEAT, FAILED, NOT_CONVERGED, Kept, Row
+from simstudy.model.rows import (
+    CAVEAT,
+    FAILED,
+    NO_TERMS,
+    NOT_CONVERGED,
+    Kept,
+    Row,
+    field_key,
+    is_field,
+)
 from simstudy.model.values import Component, Scenario, Value, has_user_code
 from simstudy.usercode.copying import faithful_copy
 from simstudy.usercode.program import Program
@@ -76,22 +86,26 @@ class _Method:
 
     label: str
     is_builtin: bool
+    bound: BoundFunction
     use: Use
     streams: Streams
     unused_rng: np.random.Generator | None
     """One generator serves all replications if the method never looks at it."""
-    metrics: list[tuple[Component, Use]]
+    metrics: list[tuple[Component, Use, Streams | None]]
+    """A metric has streams if it has a parameter `rng`."""
 
 
 def _ignores_rng(method: Function) -> bool:
-    """Whether the method is a plain function whose code cannot reach its second argument."""
-    if not isinstance(method, FunctionType) or (code := method.__code__).co_argcount < 2:
+    """Whether the method has no parameter `rng`, or is a plain function that cannot reach it."""
+    if RNG not in parameters_of(method):
+        return True
+    if not isinstance(method, FunctionType) or RNG not in (code := method.__code__).co_varnames:
         return False
     mentioned = {*code.co_cellvars, *code.co_names}
     for step in dis.get_instructions(code):
         if step.opcode in dis.haslocal:
             mentioned.update(step.argval if isinstance(step.argval, tuple) else [step.argval])
-    return mentioned.isdisjoint({code.co_varnames[1], *_WAYS_TO_LOCALS})
+    return mentioned.isdisjoint({RNG, *_WAYS_TO_LOCALS})
 
 
 class Replicator:
@@ -112,6 +126,11 @@ class Replicator:
         def use(function: Function, purpose: str, *components: Value) -> Use:
             return Use(function, scenario.stream_key, purpose, not has_user_code(components))
 
+        def streams_of(metric: Component, method: Component) -> Streams | None:
+            if not metric.takes_rng:
+                return None
+            return Streams(program.seed, scenario.stream_key, method.key + metric.key)
+
         generate = program.bind_generator(self.factors).quickly
         self._generator = use(generate, DATA, program.generator, scenario.factors)
         self._data_streams = Streams(program.seed, scenario.stream_key, DATA)
@@ -125,10 +144,14 @@ class Replicator:
             self._methods[index] = _Method(
                 method.label,
                 method.is_builtin,
+                bound,
                 use(bound.quickly, method.key, method),
                 streams,
                 streams.generator(0) if _ignores_rng(bound.function) else None,
-                [(each, use(score, method.key + each.key, each)) for each, score in metrics],
+                [
+                    (each, use(score, method.key + each.key, each), streams_of(each, method))
+                    for each, score in metrics
+                ],
             )
         accept = self.experiment.accept
         self._accept = accept and use(accept, "accept", program.generator)
@@ -209,24 +232,26 @@ class Replicator:
         row, policy = Row(index, replication), self.keep_estimates
         try:
             if self.kept and (kept := self.kept.get((index, replication))):
-                estimate, warned = estimates.restored(kept)
-                isolation.held = dict.fromkeys(warned)
+                estimate, texts = estimates.restored(kept)
+                isolation.held = dict.fromkeys(texts)
                 row.seconds, row.fit, policy = kept.seconds, (kept.run, kept.files), False
             else:
                 estimate = self._fit(method, row, trace.data)
                 if isolation.caught:
                     isolation.held = isolation.take_warnings()
             trace.estimates[method.label] = estimate
-            if isolation.held and any(map(tells_of_no_convergence, isolation.held)):
-                row.status = NOT_CONVERGED
+            warned = tuple(isolation.held)
+            has_warned = any(map(tells_of_no_convergence, warned))
             if (has_terms := isinstance(estimate, Estimate)) or method.metrics:
-                estimates.keep(row, estimate, tuple(isolation.held), policy)
+                estimates.keep(row, estimate, warned, policy)
                 if has_terms:
-                    _take_terms(row, estimate, method, trace)
+                    self._take_terms(row, estimate, has_warned, trace)
                 self._score(row, estimate, trace)
             else:
                 _take_own_metrics(row, estimate, method.label, trace)
-                estimates.keep_as_values(row, estimate, tuple(isolation.held), policy)
+                estimates.keep_as_values(row, estimate, warned, policy)
+            if not has_terms and not has_converged(estimate, has_warned=has_warned):
+                row.status = NOT_CONVERGED
             if self._caveat and (
                 text := isolation.call(self._caveat, replication, estimate, trace.truth)
             ):
@@ -248,41 +273,60 @@ class Replicator:
             given = faithful_copy(data)
         rng = method.unused_rng or method.streams.generator(row.replication)
         estimate = call(method.use, row.replication, given, rng)
-        row.seconds = max(method.use.seconds - (self._observer.loading_seconds - loaded), 0.0)
+        seconds = method.bound.own_seconds or method.use.seconds
+        row.seconds = max(seconds - (self._observer.loading_seconds - loaded), 0.0)
         return call(self._accept, row.replication, estimate, data) if self._accept else estimate
 
-    def _score(self, row: Row, estimate: Any, trace: Trace) -> None:
-        if isinstance(diagnostics := getattr(estimate, "diagnostics", None), Mapping):
-            row.diagnostics = {str(name): float(value) for name, value in diagnostics.items()}
-        is_named = hasattr(estimate, "items") and "converged" in estimate
-        flag = estimate["converged"] if is_named else getattr(estimate, "converged", True)
-        if flag is not True and not np.all(flag):
+    def _take_terms(self, row: Row, estimate: Estimate, has_warned: bool, trace: Trace) -> None:
+        method = self._methods[row.method]
+        terms = terms_of(estimate, trace.truth, has_warned=has_warned)
+        row.values = terms.values
+        if not terms.has_converged:
             row.status = NOT_CONVERGED
+        if taken := next((m.label for m, _, _ in method.metrics if m.label in row.values), None):
+            raise ValueError(
+                f"a term and a metric are both called {taken}; give the metric a label"
+            )
+        for key, problem in terms.problems.items():
+            label = method.label if key == NO_TERMS else f"{key} of {method.label}"
+            _fail(row, key, label, ValueError(problem), trace)
+        if terms.unmatched and method.metrics:  # The truth may be meant for the metrics alone.
+            text = f"The terms of {method.label} have no truth, since {terms.unmatched}"
+            self._isolation.held[text.replace(";", ",")[:300]] = None
+        elif terms.unmatched:
+            first = next(key for key in row.values if not is_field(key))
+            _fail(row, field_key("truth", first), method.label, terms.unmatched, trace)
+
+    def _score(self, row: Row, estimate: Any, trace: Trace) -> None:
+        if hasattr(diagnostics := getattr(estimate, "diagnostics", None), "items"):
+            items = diagnostics.items()  # type: ignore[union-attr]
+            row.diagnostics = {str(name): entry(f"the diagnostic {name}", v) for name, v in items}
+        elif diagnostics is not None and isinstance(estimate, Estimate):
+            raise TypeError("diagnostics must be a mapping of numbers, such as {'n_iter': 7}")
+        # A term that has failed, or the lack of any, makes an Estimate unfit for a metric.
+        has_failed_term = any(not is_field(key) or key == NO_TERMS for key in row.errors)
         if metrics := self._methods[row.method].metrics:
             self._observer.begin((row.method,), row.replication, SCORING)
-        for metric, use in metrics:
+        for metric, use, streams in metrics:
             try:
-                given = (estimate, trace.truth)
+                given: tuple[Any, ...] = (estimate, trace.truth)
                 given = given if metric.is_builtin else faithful_copy(given)
-                row.values[metric.key] = _number(self._isolation.call(use, row.replication, *given))
+                given += (streams.generator(row.replication),) if streams else ()
+                number = as_number(self._isolation.call(use, row.replication, *given))
+                if math.isinf(number):
+                    raise ValueError(f"the value is {number}")
+                # Of a sound estimate, NaN says that the metric is undefined here.
+                if math.isnan(number) and (
+                    has_failed_term if isinstance(estimate, Estimate) else not is_finite(estimate)
+                ):
+                    raise ValueError("the value is nan, and the estimate is not finite either")
+                row.values[metric.key] = number
             except FAULTS as error:
-                _blank(row, metric.key, metric.label, error, trace)
-
-
-def _take_terms(row: Row, estimate: Estimate, method: _Method, trace: Trace) -> None:
-    try:
-        row.values, problems = term_values(estimate, trace.truth)
-    except (TypeError, ValueError):
-        if not method.metrics:
-            raise
-        row.values, problems = term_values(estimate, None)  # The truth is then theirs alone.
-    if taken := next((m.label for m, _ in method.metrics if m.label in row.values), None):
-        raise ValueError(f"a term and a metric are both called {taken}; give the metric a label")
-    for term, problem in problems.items():
-        _blank(row, term, f"{term} of {method.label}", ValueError(problem), trace)
+                _fail(row, metric.key, metric.label, error, trace)
 
 
 def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None:
+    """The numbers are the estimate here, so one that is not finite fails the fit."""
     # A pandas Series will do too, and is no Mapping.
     if not hasattr(estimate, "items") or not len(estimate):
         raise TypeError(
@@ -294,21 +338,14 @@ def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None
             row.values[str(name)] = float(value)
             continue
         try:
-            row.values[str(name)] = _number(value)
+            if not math.isfinite(number := as_number(value)):
+                advice = ". Where it is undefined, leave its name out" * math.isnan(number)
+                raise ValueError(f"the value is {number}{advice}")
+            row.values[str(name)] = number
         except FAULTS as error:
-            _blank(row, str(name), f"{name} of {label}", error, trace)
-    if row.values.get("converged") == 0:
-        row.status = NOT_CONVERGED
+            _fail(row, str(name), f"{name} of {label}", error, trace)
 
 
-def _number(value: Any) -> float:
-    if not isinstance(value, float) and (isinstance(value, str | complex | None) or np.ndim(value)):
-        raise TypeError(f"expected one number, but got {str(value)[:60]}")
-    if not math.isfinite(value):
-        raise ValueError(f"the value is {value}")
-    return float(value)
-
-
-def _blank(row: Row, key: str, label: str, error: BaseException, trace: Trace) -> None:
+def _fail(row: Row, key: str, label: str, error: BaseException, trace: Trace) -> None:
     trace.errors.append(error)
     row.values[key], row.errors[key] = math.nan, f"{label}: {describe(error)}"

@@ -17,7 +17,7 @@ from simstudy.ica.methods.learning import bigradient, nonlinear_pca
 from simstudy.ica.methods.picard import picard
 from simstudy.ica.metrics import METRICS
 from simstudy.ica.mixing import MIXINGS
-from simstudy.ica.model import Truth, as_separation, lost_components
+from simstudy.ica.model import Truth, as_separation, missed_sources
 from simstudy.ica.sources import SOURCES
 from simstudy.ica.theory import of_scaled_mdi
 from simstudy.numeric import Finite, NonNegative, Rng, Share, drawn
@@ -25,7 +25,21 @@ from simstudy.numeric import Finite, NonNegative, Rng, Share, drawn
 AtLeastTwo = Annotated[int, Field(ge=2)]
 
 
-@builtin(revision=2)
+def _is_whole(count: float) -> bool:
+    return abs(count - round(count)) < 1e-9
+
+
+def _n_outliers(rng: Rng, expected: float) -> int:
+    """Round up or down at random, so that the share holds on average."""
+    return round(expected) if _is_whole(expected) else int(expected + rng.random())
+
+
+def _conditions(n_samples: int, outliers: float = 0.0) -> dict[str, str]:
+    """Release 0.2.0 rounded to the nearest count. Only the rows that this affects are stale."""
+    return {} if _is_whole(outliers * n_samples) else {"the rounding of outliers": "at random"}
+
+
+@builtin(revision=2, conditions=_conditions)
 def generate(
     rng: Rng,
     source: BoundFunction,
@@ -49,7 +63,7 @@ def generate(
     sd = data.std(axis=0)
     if noise:
         data += noise * sd * rng.standard_normal(data.shape)
-    samples = rng.choice(n_samples, round(outliers * n_samples), replace=False)
+    samples = rng.choice(n_samples, _n_outliers(rng, outliers * n_samples), replace=False)
     channels, signs = rng.integers(shape[0], size=len(samples)), rng.choice([-1, 1], len(samples))
     data[samples, channels] += outlier_size * signs * sd[channels]
     return Sample(data, Truth(sources, matrix, data))
@@ -84,7 +98,7 @@ ICA = Experiment(
     cost=_cost,
     memory=_memory,
     accept=as_separation,
-    caveat=lost_components,
+    caveat=missed_sources,
     theory={"scaled_mdi": of_scaled_mdi},
     draw=draw,
     layout=["n_samples", "n_components"],

@@ -1,5 +1,6 @@
 """What ICA methods return and what ICA metrics are given."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict, InstanceOf, validate_call
 
+from simstudy.defaults import KnowsItsDefaults, default
 from simstudy.functions import F
 from simstudy.ica.kernels.products import mean_and_covariance, plain, product
 from simstudy.numeric import Array, Rng
@@ -14,6 +16,8 @@ from simstudy.numeric import Array, Rng
 Seed = InstanceOf[Rng] | int | None
 # Two components are one if they correlate above this. A few samples show which pairs may.
 REPEATED, SUSPECT, SCREENED_SAMPLES = 0.9999, 0.999, 32
+# Above this they are nearly one. Most methods' components are uncorrelated, and never reach it.
+TWINS = 0.9
 
 
 def checked(method: F) -> F:
@@ -23,7 +27,7 @@ def checked(method: F) -> F:
 
 
 @dataclass(frozen=True)
-class Separation:
+class Separation(KnowsItsDefaults):
     """An unmixing matrix, and how the search for it went.
 
     Parameters
@@ -31,13 +35,14 @@ class Separation:
     unmixing : array of shape (n_found, n_channels)
         Each row turns the channels into one component.
     converged : bool
-        Whether the search met its stopping rule. If not, the row's status says so.
+        Whether the search met its stopping rule. If not, the row's status says so. If it is given
+        as true, a ConvergenceWarning does not change that.
     n_iter : int
         The iterations that it took.
     """
 
     unmixing: Array
-    converged: bool = True
+    converged: bool = default(True)
     n_iter: int = 0
 
     @property
@@ -171,8 +176,28 @@ def _repeats(unmixing: Array, data: Array) -> list[int]:
     return list(rows[np.tril(correlations > REPEATED, -1).any(axis=1)])
 
 
-def lost_components(separation: Separation, truth: Any) -> str | None:
+def missed_sources(separation: Separation, truth: Any) -> str | None:
+    """Say how a fit has missed sources. Metrics that go by its components would reward that."""
     if truth is None:
         raise ValueError("the generator must return simstudy.Sample(data, simstudy.ica.Truth(...))")
-    is_short = isinstance(truth, Truth) and separation.n_found < np.shape(truth.sources)[1]
-    return "found fewer components than there are sources" if is_short else None
+    if not isinstance(truth, Truth):
+        return None
+    if separation.n_found < np.shape(truth.sources)[1]:
+        return "found fewer components than there are sources"
+    with suppress(ValueError):  # A source is constant, and the metrics say so.
+        if _has_twins(separation, truth):
+            return "have two components that are nearly the same source"
+    return None
+
+
+def _has_twins(separation: Separation, truth: Truth) -> bool:
+    """Whether two components are nearest to one source, and correlate closely with each other."""
+    correlations = truth.correlations(separation)
+    nearest = abs(correlations).argmax(axis=0)
+    if len(set(nearest.tolist())) == len(nearest):
+        return False
+    # Twins correlate alike with every source. That rules out most pairs without the data.
+    profiles = correlations / np.linalg.norm(correlations, axis=0)
+    is_suspect = np.triu((abs(profiles.T @ profiles) > TWINS) & (nearest[:, None] == nearest), 1)
+    pairs = (separation.unmixing[pair] for pair in np.argwhere(is_suspect))
+    return any(abs(np.corrcoef(rows @ truth.data.T)[0, 1]) > TWINS for rows in pairs)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.errors import unknown
+from simstudy.experiment import Approximation
 from simstudy.functions import BoundFunction, named
 from simstudy.ica.laws import Law, frozen, laws_of
 from simstudy.ica.methods.algebraic import fobi, jade
@@ -18,6 +19,13 @@ from simstudy.numeric import Array
 # Quantities that differ by less than this are taken to be equal.
 TINY = 1e-6
 NAMES = ("limit", "Cramér-Rao bound")
+# Both hold only as n grows, so a mean contradicts one only if it is off by more than this factor.
+LEEWAY = 2.0
+_WHY_NOT_THE_LIMIT = (
+    "The limit holds only for large samples, and for fits that end near the true sources. From a "
+    "random start, a fit can end at another optimum, however large the sample."
+)
+_WHY_BELOW_THE_BOUND = "The bound holds only for large samples, since the index cannot pass 1."
 _METHODS = named(fastica, sklearn_fastica, jade, fobi)
 _Function = Callable[[Array], Array]
 # Each has the contrast G, its derivative g, that one's derivative, and the moments that g needs.
@@ -200,7 +208,7 @@ def of_scaled_mdi(
     correlation: float = 0.0,
     noise: float = 0.0,
     outliers: float = 0.0,
-) -> dict[str, float | str]:
+) -> dict[str, Approximation | str]:
     """Return both numbers for a scenario, or for each the reason why there is none."""
 
     def attempt(formula: Callable[..., float], *arguments: Any, **params: Any) -> float | str:
@@ -216,5 +224,13 @@ def of_scaled_mdi(
         return dict.fromkeys(NAMES, "the source has no one known density")
     if (method.params.get("n_components") or n_components) < n_components:
         return dict.fromkeys(NAMES, "the method finds too few components")
-    found = attempt(limit, laws, method.name, **method.params), attempt(cramer_rao, laws)
+    reached, bound = attempt(limit, laws, method.name, **method.params), attempt(cramer_rao, laws)
+    found = (
+        reached
+        if isinstance(reached, str)
+        else Approximation(reached, reached / LEEWAY, reached * LEEWAY, _WHY_NOT_THE_LIMIT),
+        bound
+        if isinstance(bound, str)
+        else Approximation(bound, bound / LEEWAY, np.inf, _WHY_BELOW_THE_BOUND),
+    )
     return dict(zip(NAMES, found, strict=True))

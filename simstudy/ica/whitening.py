@@ -4,6 +4,7 @@ It is by the inverse Cholesky factor of the covariance. That squares the conditi
 the result is not yet white, it is whitened again.
 """
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,19 +66,36 @@ def whiten(
     matrix : array of shape (rank, n_channels)
         The matrix that makes it from the centred data.
     """
-    found = whitening_of(data).leading(n_components)
+    found = whitening_of(data, n_components).leading(n_components)
     rows = found.tiles(np.float64).transpose(1, 0, 2).reshape(len(found.matrix), -1)
     return np.ascontiguousarray(rows[:, : len(found.data)], precision), found.matrix
 
 
 def rank_of(data: Array, most: int | None) -> int:
-    return len(whitening_of(data).matrix[:most])
+    return len(whitening_of(data, most).matrix[:most])
 
 
-def whitening_of(given: Array) -> Whitening:
+def _warn_of_shape(n_samples: int, n_channels: int, n_components: int | None) -> None:
+    if n_samples < n_channels:
+        warnings.warn(
+            f"the data have {n_samples:,} samples of {n_channels:,} channels. If the channels are "
+            "in rows, transpose them",
+            stacklevel=3,
+        )
+    if n_components and n_components > n_channels:
+        warnings.warn(
+            f"n_components is {n_components}, but {n_channels} channels have no more than "
+            f"{n_channels} components",
+            stacklevel=3,
+        )
+
+
+def whitening_of(given: Array, n_components: int | None = None) -> Whitening:
+    """`n_components` is what the caller is asked for. It serves only for a warning."""
     data, rounding = plain(given), COARSE_ROUNDING.get(np.asarray(given).dtype, ROUNDING)
     if data.ndim != 2 or len(data) < 2 or not data.size:
         raise ValueError(f"the data must be (n_samples >= 2, n_channels), not {data.shape}")
+    _warn_of_shape(len(data), data.shape[1], n_components)
     mean, covariance = mean_and_covariance(data)
     if covariance.diagonal().min() > 1e-280 and covariance.diagonal().max() < 1e280:
         return Whitening(data, mean, *_sd_and_matrix(data, mean, covariance, rounding))

@@ -75,11 +75,15 @@ class OwnMeasure(Record):
     problem: str = ""
 
 
+TheoryValue = float | str | tuple[float, float, float, str]
+"""A number, the reason why there is none, or the fields of an `Approximation`."""
+
+
 class Derived(Record):
     """What only the study's code can work out. A key is a digest of what its value is from."""
 
     measures: dict[str, OwnMeasure] = {}
-    theory: dict[str, dict[str, float | str]] = {}
+    theory: dict[str, dict[str, TheoryValue]] = {}
 
 
 class Spelling(Record):
@@ -157,6 +161,8 @@ class Outline(Record):
     history: History = History()
     fingerprints: int = 1
     """The format in whose way its code is fingerprinted."""
+    format: int = 2
+    """That of the release that ran it, or 2 for an earlier one. See analysis/format2.py."""
 
     @property
     def most_replications(self) -> int:

@@ -16,7 +16,12 @@ CAVEAT = "Caveat: this fit "
 VALUE, DIAGNOSTIC = "value:", "diagnostic:"
 # A term's estimate is a value under its name. These are values too, and every term has the first.
 FIELDS = ("truth", "se", "lower", "upper", "df", "p_value")
-_FIELD_PREFIXES = tuple(f"({name}) " for name in FIELDS)
+# A term has these two only where its method has stated them, the second term by term.
+STATED = ("level", "converged")
+# These belong to all of a row's terms. The first has an error if the Estimate holds nothing, and
+# the second is there if a truth with no names was paired with named terms.
+NO_TERMS, BY_POSITION = "(terms) none", "(terms) by position"
+_FIELD_PREFIXES = tuple(f"({name}) " for name in (*FIELDS, *STATED, "terms"))
 
 
 def field_key(name: str, term: str) -> str:

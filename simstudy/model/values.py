@@ -73,6 +73,9 @@ class Component:
     """Those of the parameters `replication` and `setup` that get their value as it runs."""
     modules: frozenset[str] = frozenset()
     """The study's own modules that it can reach."""
+    takes_rng: bool = True
+    rng_position: int | None = 0
+    """Where the generator stands among the arguments that its caller passes, if there is one."""
 
     @cached_property
     def key(self) -> str:

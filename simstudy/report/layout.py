@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis.frames import ABSENT, CAVEATS, METHOD, MISSING, SCENARIO, Analysis
+from simstudy.analysis.frames import METHOD, SCENARIO, Analysis
 from simstudy.analysis.measuring import MEASURE
 from simstudy.analysis.naming import measure_called, title_of
+from simstudy.analysis.needs import ABSENT, CAVEATS, MISSING
 from simstudy.errors import InputError, unknown
 from simstudy.model.labels import format_call
 from simstudy.model.matching import named_among, named_levels, select, swept_parameters
@@ -22,7 +23,7 @@ MARKS = {
     "n_not_converged": ("\u2020", "unconverged fits, which are in the mean"),
     CAVEATS: ("\u2217", "fits that {}, which are in the mean"),
     "n_failed": ("\u2021", "failed replications, which are left out where they have no value"),
-    ABSENT: ("\u00b6", "replications that gave no such value, which are left out"),
+    ABSENT: ("\u00b6", "replications that lack what this needs, which are left out"),
     MISSING: ("\u00a7", "replications not computed"),
 }
 

@@ -15,9 +15,11 @@ from simstudy import software
 from simstudy.analysis import measuring, remarks
 from simstudy.analysis.compare import Comparison, against_own_reference
 from simstudy.analysis.differences import differences, has_differences
+from simstudy.analysis.estimates import truths_table
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.analysis.replications import replications
 from simstudy.analysis.theory import theory_table
+from simstudy.analysis.values import Selection
 from simstudy.errors import InputError
 from simstudy.model.matching import drawn_scenarios
 from simstudy.model.outline import STUDY_FILE
@@ -56,7 +58,9 @@ class Reporter:
     def _common_tables(self) -> list[Table]:
         if self.tables and remarks.compares_on_common(self.analysis):
             with suppress(InputError):  # No replication was finished by all.
-                return tables(self.analysis, self.analysis.outline.tables, is_common=True)
+                return tables(
+                    self.analysis, self.analysis.outline.tables, selection=Selection(common=True)
+                )
         return []
 
     def update(self, *, figures: bool, say: Say) -> None:
@@ -102,9 +106,11 @@ class Reporter:
         yield Output("summary.csv", as_csv(analysis.summary))
         yield Output("measures.csv", as_csv(measuring.measures_table(analysis)))
         yield Output("replications.parquet", partial(_write_replications, analysis))
-        taken = {"comparison", "differences", "theory"}
+        taken = {"comparison", "differences", "theory", "truth"}
         for table in [*self.tables, *self._common_tables]:
-            title = " ".join(filter(None, ["common" if table.is_common else "", table.named.title]))
+            title = " ".join(
+                filter(None, ["common" if table.selection.common else "", table.named.title])
+            )
             stem = file_stem(title or "table", taken)
             latex = as_latex(table, f"{analysis.outline.name} {stem}")
             yield Output(f"tables/{stem}.tex", latex.encode())
@@ -112,6 +118,8 @@ class Reporter:
             yield Output(f"tables/{stem}.csv", formats.as_table_csv(table))
         if len(theory := theory_table(analysis)):
             yield Output("tables/theory.csv", as_csv(theory))
+        if len(truths := truths_table(analysis)):
+            yield Output("tables/truth.csv", as_csv(truths))
         if comparison := self.against_reference[0]:
             yield Output("tables/comparison.csv", as_csv(comparison.table))
         if has_differences(analysis):

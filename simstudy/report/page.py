@@ -12,7 +12,9 @@ import pandas as pd
 from simstudy.analysis import remarks, theory
 from simstudy.analysis.compare import Comparison
 from simstudy.analysis.differences import differences, has_differences
+from simstudy.analysis.estimates import truths_table
 from simstudy.analysis.frames import Analysis, without_positions
+from simstudy.analysis.times import times
 from simstudy.model.rows import NOT_CONVERGED
 from simstudy.report.figures.files import FigureFile
 from simstudy.report.tables.digits import number
@@ -62,6 +64,7 @@ def page(
     study_text: str,
 ) -> str:
     digits = analysis.outline.tables.digits
+    truths = truths_table(analysis)
     paired = without_positions(differences(analysis)) if has_differences(analysis) else None
     return _TEMPLATES.get_template("report.html").render(
         _context(analysis, verdict, tables),
@@ -75,6 +78,7 @@ def page(
         methods=_listing(_method_overview(analysis), digits),
         differences=paired is not None and _listing(paired, digits, analysis),
         comparison=comparison and _listing(comparison.table, digits, analysis),
+        truths=len(truths) and _listing(truths, None, analysis),
         theory=_theory(analysis, digits),
         study_text=study_text,
         runs=_runs([run for run in analysis.records_used if run["started"]]),
@@ -82,16 +86,21 @@ def page(
 
 
 def _theory(analysis: Analysis, digits: int | None) -> dict[str, Any] | None:
-    """Return a listing with a column for each of theory's names. Reasons are notes under it."""
+    """Return a listing with a column for each of theory's names. Reasons and doubts are notes."""
     if (frame := theory.theory(analysis)).empty:
         return None
-    reasons = [reason for reason in frame[theory.REASON].unique() if reason]
-    pointers = frame[theory.REASON].map({reason: f"[{n}]" for n, reason in enumerate(reasons, 1)})
-    frame[theory.VALUE] = frame[theory.VALUE].astype(object).where(pointers.isna(), pointers)
-    on = ["scenario", "method", "metric", "mean", "mcse"]
+    doubts = frame[theory.CONTRADICTION]
+    texts = ("None, since " + frame[theory.REASON] + ".").where(frame[theory.REASON] != "")
+    texts = texts.fillna(("The simulation contradicts this value. " + doubts).where(doubts != ""))
+    numbers = {text: f"[{number}]" for number, text in enumerate(texts.dropna().unique(), 1)}
+    frame[theory.VALUE] = [
+        value if pd.isna(text) else f"{_result(value, digits)} {numbers[text]}".strip()
+        for value, text in zip(frame[theory.VALUE], texts, strict=True)
+    ]
+    on = ["scenario", "method", "metric", "mean", "mcse", "n_not_converged"]
     wide = frame.pivot(index=on, columns=theory.NAME, values=theory.VALUE)
     wide = wide[frame[theory.NAME].unique()].reset_index()
-    notes = [f"[{number}] None, since {reason}." for number, reason in enumerate(reasons, 1)]
+    notes = [f"{pointer} {text}" for text, pointer in numbers.items()]
     return _listing(without_positions(analysis.named(wide)), digits, analysis) | {"notes": notes}
 
 
@@ -123,27 +132,15 @@ def _method_overview(analysis: Analysis) -> pd.DataFrame:
         "failed": tally["count"].where(tally["faulty"], 0),
     }
     overview = pd.DataFrame(counts).groupby(tally["method"]).sum()
-    times = {method: _milliseconds(each) for method, each in _times(analysis).items()}
-    overview = overview.join(pd.DataFrame(times, ["median ms", "mean ms"]).T)
+    texts = (1000 * times(analysis)).map("{:,.2f}".format).add_suffix(" ms")
+    overview = overview.join(texts.astype(object).reindex(overview.index, fill_value=""))
     return overview.rename(index=dict(enumerate(analysis.methods))).reset_index()
 
 
-def _times(analysis: Analysis) -> dict[int, pd.Series]:
-    """Count each method's fits by their time in microseconds, which needs little memory."""
-    counts: dict[int, pd.Series] = defaultdict(lambda: pd.Series(dtype=int))
-    for rows in analysis.stream("cell", "seconds"):
-        times = pd.Series(np.rint(rows["seconds"] * 1e6).astype(int))
-        for method, some in times.groupby(rows["cell"] % len(analysis.methods)):
-            counts[method] = counts[method].add(some.value_counts(), fill_value=0)
-    return counts
-
-
-def _milliseconds(counts: pd.Series) -> list[str]:
-    """Return the median and the mean."""
-    counts = counts.sort_index()
-    times, total = counts.index.to_numpy() / 1000, counts.sum()
-    middle = np.searchsorted(counts.cumsum(), [(total + 1) // 2, total // 2 + 1])
-    return [f"{times[middle].mean():,.2f}", f"{times @ counts / total:,.2f}"]
+def _result(value: float, digits: int | None) -> str:
+    if digits is not None:
+        return number(value, digits)
+    return "" if np.isnan(value) else f"{value:z#.4g}"
 
 
 def _listing(
@@ -152,17 +149,17 @@ def _listing(
     """The first rows of a frame as text, without the factors that never change."""
     factors = [name for name in analysis.levels if name in frame] if analysis else []
     frame = frame.drop(columns=[name for name in factors if frame[name].nunique() == 1])
+    if "n_not_converged" in frame and not frame["n_not_converged"].any():
+        frame = frame.drop(columns="n_not_converged")
     titles = analysis.outline.titles if analysis else {}
     if analysis and len(analysis.methods) == 1:
-        frame = frame.drop(columns="method")
+        frame = frame.drop(columns="method", errors="ignore")
 
     def text(name: str, value: Any) -> str:
         is_result = isinstance(value, float) and name not in factors
         if not is_result:
             return shown(titles.get(value, value) if name == "metric" else value)
-        if name == "z" or digits is not None:
-            return number(value, 2 if name == "z" else digits or 0)
-        return "" if np.isnan(value) else f"{value:z#.4g}"
+        return _result(value, 2 if name == "z" else digits)
 
     records = frame.head(MAX_LISTED).to_dict("records")
     return {

@@ -20,7 +20,7 @@ from simstudy.store.parts import Parts
 from simstudy.store.provenance import RunRecord
 from simstudy.store.runs import Runs, files_of_unended, with_findings
 
-FORMAT = 2
+FORMAT = 3
 MARKER = "simstudy.json"
 _LITTER = (".DS_Store", "lost+found")
 # A whole file of each kind has this near its end.
@@ -110,7 +110,7 @@ class Folder:
                 self._lock(stack)
             self._is_writing = True
             stack.callback(setattr, self, "_is_writing", False)
-            # From here on release 0.1.0 refuses it, so it never sees half a migration.
+            # From here on earlier releases refuse it, so they never see half a migration.
             self._mark()
             files.remove_temporaries(self.path)
             if is_alone:

@@ -22,6 +22,7 @@ from simstudy.model.values import (
 )
 from simstudy.studyfile.nodes import Node
 from simstudy.studyfile.schema import StudyFile
+from simstudy.studyfile.signatures import RNG_ADVICE
 from simstudy.studyfile.study import spellings_of
 from simstudy.usercode.program import Program
 
@@ -110,7 +111,10 @@ def check_scenario(
 def _refuse_unset(component: Component, scenario: Scenario, node: Node) -> None:
     for name in component.wants:
         if name not in component.defaults and name not in scenario.factors:
-            raise node.error(f"{component.name} needs '{name}', as a parameter or as a factor")
+            advice = "" if component.takes_rng else f". {RNG_ADVICE}"
+            raise node.error(
+                f"{component.name} needs '{name}', as a parameter or as a factor{advice}"
+            )
 
 
 def _refuse_hidden_factor(

@@ -28,6 +28,7 @@ class Grid:
     ) -> None:
         self._name, self._follows, self._resolver = name, experiment.follows, resolver
         self._open_ended, self._common = signature.open_ended, common
+        self._advice = signature.advice
         wanted = {key: Parameter(key, Any, None) for user in consumers for key in user.wants}
         self._parameters = signature.parameters | {
             key: parameter for key, parameter in wanted.items() if key not in signature.parameters
@@ -54,7 +55,7 @@ class Grid:
             self.factors += [key for key in fields if key not in self.factors]
             for key, parameter in self._parameters.items():
                 if parameter.default is REQUIRED and key not in fields:
-                    raise block.error(f"the grid needs the factor '{key}'")
+                    raise block.error(f"the grid needs the factor '{key}'{self._advice}")
             picks = combinations(((k, self._levels(k, v)) for k, v in fields.items()), block)
             count += len(picks)
             refuse_too_many(count, block)

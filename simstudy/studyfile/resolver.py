@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-from simstudy.functions import Function
+from simstudy.functions import RNG, Function
 from simstudy.model.values import Component, Value, content, same
 from simstudy.studyfile.containers import contained, read_container, spell_container
 from simstudy.studyfile.nodes import Node, from_label, from_python, refuse_unknown
@@ -128,12 +128,18 @@ class Resolver:
         signature, late = signature.without(name for name in self._late if name not in fields)
         unset = [p for p in signature.parameters.values() if p.name not in fields]
         if role not in LEADING and (missing := [p.name for p in unset if p.default is REQUIRED]):
-            raise node.error(f"{found.component.name} needs a value for {', '.join(missing)}")
+            raise node.error(
+                f"{found.component.name} needs a value for {', '.join(missing)}{signature.advice}"
+            )
         if label and not isinstance(label.as_text().value, str):
             raise label.error("a label must be text")
+        # A metric or a measure is given a generator, after its other arguments, only if it asks.
+        passed = [*LEADING.get(role, FACTOR_LEADING), *[RNG] * signature.takes_rng]
         component = replace(
             found.component,
             late=late,
+            rng_position=passed.index(RNG) if RNG in passed else None,
+            takes_rng=signature.takes_rng,
             given_label=label.as_text().value if label else None,
         )
         # In the signature's order, so that a label does not depend on how it was typed.

@@ -4,7 +4,7 @@ import inspect
 import types
 import typing
 from collections import abc
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -12,12 +12,13 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import numpy as np
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from simstudy.functions import BoundFunction, Function, parameters_of
+from simstudy.functions import RNG, BoundFunction, Function, parameters_of
 from simstudy.model.labels import Scalar
 from simstudy.model.values import Typed, Value, canonical
 from simstudy.studyfile.nodes import Node, explain
 
 REQUIRED = inspect.Parameter.empty
+RNG_ADVICE = "The generator goes only to a parameter called `rng`, so call it that if it is meant"
 _SEQUENCES = (list, tuple, abc.Sequence, abc.Iterable, abc.Collection, np.ndarray)
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -129,36 +130,48 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
-    """The parameters after the leading ones, which the framework passes by position."""
+    """The parameters that a study may give: all but `rng` and those passed by position."""
 
     parameters: dict[str, Parameter]
     open_ended: bool
+    takes_rng: bool
 
     @classmethod
     def of(cls, function: Function, leading: tuple[str, ...] = ()) -> "Signature":
-        found = list(parameters_of(function).values())
-        positions = [p for p in found if p.kind in _BY_POSITION][: len(leading)]
+        """`leading` names what the function's caller passes. Its `rng` goes by name alone."""
+        every = parameters_of(function)
+        found = [p for name, p in every.items() if name != RNG]
+        needed = [name for name in leading if name != RNG]
+        in_order = [p.name for p in found if p.kind in _BY_POSITION]
+        positions = in_order[: len(needed)]
         takes_any = any(p.kind is p.VAR_POSITIONAL for p in found)
-        too_few = len(positions) < len(leading) and not takes_any
-        swapped = any(
-            p.name in leading and p.name != name
-            for p, name in zip(positions, leading, strict=False)
-        )
+        too_few = len(positions) < len(needed) and not takes_any
+        # With no `rng`, one more parameter may have been meant to lead.
+        start = in_order[: len(needed) if RNG in every else len(leading)]
+        swapped = any(name in needed and needed.index(name) != at for at, name in enumerate(start))
         if too_few or swapped:
-            has = ", ".join(p.name for p in found)
-            raise ValueError(f"must start with the parameters ({', '.join(leading)}), not ({has})")
+            advice = "" if RNG in every or RNG not in leading else f". {RNG_ADVICE}"
+            raise ValueError(
+                f"must start with the parameters ({', '.join(leading)}), "
+                f"not ({', '.join(every)}){advice}"
+            )
         parameters = {
             p.name: Parameter(p.name, _annotation(p, function), p.default)
             for p in found[len(positions) :]
             if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
         }
-        return cls(parameters, any(p.kind is p.VAR_KEYWORD for p in found))
+        return cls(parameters, any(p.kind is p.VAR_KEYWORD for p in found), RNG in every)
 
     def without(self, names: abc.Iterable[str]) -> tuple["Signature", tuple[str, ...]]:
         """Return the signature less these parameters, and those of them that it had."""
         had = tuple(name for name in names if name in self.parameters)
         kept = {name: p for name, p in self.parameters.items() if name not in had}
-        return Signature(kept, self.open_ended), had
+        return replace(self, parameters=kept), had
+
+    @property
+    def advice(self) -> str:
+        """What to add to a message on a parameter that has no value."""
+        return "" if self.takes_rng else f". {RNG_ADVICE}"
 
     @property
     def defaults(self) -> dict[str, Any]:

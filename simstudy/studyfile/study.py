@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from simstudy.functions import Function, call_with, hook_of
 from simstudy.model.outline import (
     METHODS,
     METRICS,
@@ -65,6 +66,7 @@ class Study:
         program, wanted = self.program, self.settings.replications
         with program.code.active():
             experiment = program.experiment
+        revised = hook_of(experiment.generate, "conditions")
         blank = dict.fromkeys(self.factors) | self.defaults
         roles = {name: [s.factors.get(name) for s in self.scenarios] for name in blank}
         roles |= {METHODS: list(program.methods), METRICS: list(program.metrics)}
@@ -82,7 +84,7 @@ class Study:
                     key=scenario.key,
                     levels={k: level(v) for k, v in (blank | dict(scenario.factors)).items()},
                     code=fingerprints([program.generator, program.setup, scenario.factors]),
-                    conditions=_conditions(program, scenario),
+                    conditions=_conditions(program, scenario, revised),
                     has_user_code=has_user_code(program.makers(scenario)),
                     excluded=sorted(scenario.excluded),
                 )
@@ -100,6 +102,7 @@ class Study:
             blocks=self.blocks if len(self.blocks) > 1 else [],
             measures=list(map(_measure, self.measures)),
             fingerprints=2,
+            format=3,
         )
 
 
@@ -122,8 +125,11 @@ def _measure(component: Component) -> StoredMeasure:
     )
 
 
-def _conditions(program: Program, scenario: Scenario) -> dict[str, str]:
+def _conditions(program: Program, scenario: Scenario, revised: Function | None) -> dict[str, str]:
+    """`revised` is the hook by which a built-in generator says that only some scenarios changed."""
     found = dict(chain(*map(conditions, [program.generator, program.setup, scenario.factors])))
+    if revised:
+        found |= call_with(revised, **{k: content(v) for k, v in scenario.factors.items()})
     if program.setup:
         found["the setup"] = program.setup.key
     if scenario.stream_key != scenario.key:

@@ -72,7 +72,9 @@ class Program:
         self, component: Component, function: Function, params: dict[str, Any]
     ) -> BoundFunction:
         late = {name: partial(self._late_value, name) for name in component.late}
-        return BoundFunction(component.name, component.label, function, params, late)
+        return BoundFunction(
+            component.name, component.label, function, params, late, component.rng_position
+        )
 
     def _late_value(self, name: str) -> Any:
         return faithful_copy(self.now[name])

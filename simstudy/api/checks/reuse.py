@@ -13,7 +13,7 @@ from simstudy.analysis.frames import METHOD, SCENARIO, Analysis
 from simstudy.analysis.kept import kept_estimates
 from simstudy.api.checks.probing import HAS_FAILED, Outcome, Place, Prober, is_same
 from simstudy.model.batch import Batch, Span, kept_for
-from simstudy.model.rows import VALUE
+from simstudy.model.rows import BY_POSITION, VALUE
 from simstudy.store.provenance import RunRecord
 
 BUDGET_SECONDS = 0.4
@@ -160,6 +160,8 @@ def _compare(
         return {HAS_FAILED: f"{title} now fails: {outcome.message}"}
     found = {}
     for name in dict.fromkeys([*stored, *outcome.values.keys() - {HAS_FAILED}]):
+        if name == BY_POSITION:  # It is no result, and rows of format 2 lack it.
+            continue
         then, now = stored.get(name, math.nan), outcome.values.get(name, math.nan)
         if is_same(then, now) or (
             not is_exact and is_same(then, now, _rounding(analysis, place, name, then))

@@ -82,7 +82,7 @@ def fastica(
         rotation, n_iter, converged = rotate_together(white, rng, *settings)
         return Separation(rotation @ matrix, converged, n_iter)
     # The starts favour no direction, so any whitening will do unless axes are to be left out.
-    found = whitening_of(data)
+    found = whitening_of(data, n_components)
     if n_components and n_components < len(found.matrix):
         found = found.leading(n_components)
     rotation, n_iter, converged = deflate(found.tiles(precision), len(found.data), rng, *settings)

@@ -199,6 +199,11 @@ def against_published(comparison: Comparison, titles: dict[str, str]) -> Figure:
             ax.vlines(cells["reference_mean"], cells["mean"] - half, cells["mean"] + half, lw=0.8)
         sns.scatterplot(cells[~beyond], x="reference_mean", y="mean", color="C0", s=18, ax=ax)
         sns.scatterplot(cells[beyond], x="reference_mean", y="mean", color="C3", marker="X", ax=ax)
+        if "n_not_converged" in cells:
+            sign = layout.MARKS["n_not_converged"][0]
+            signs = np.where(cells["n_not_converged"] > 0, sign, "")
+            mark(ax, cells["reference_mean"], cells["mean"], signs, "C0")
+            figure.supxlabel(f"{sign} Some fits did not converge.", fontsize="medium")
         title = wrapped(layout.heading(titles, split, levels), 36)
         ax.set(title=title, xlabel="Reference", ylabel="Ours")
         ax.locator_params(nbins=4)

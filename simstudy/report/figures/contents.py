@@ -13,7 +13,9 @@ from simstudy.analysis.estimates import ranked_intervals
 from simstudy.analysis.frames import IS_RATE, METHOD, SCENARIO, Analysis
 from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER, measured
 from simstudy.analysis.moments import Z_95
-from simstudy.analysis.naming import measure_called, setting, title_of
+from simstudy.analysis.naming import measure_called, settings_of, title_of
+from simstudy.analysis.needs import ABSENT, LACKS
+from simstudy.analysis.values import EVERY, Selection
 from simstudy.errors import InputError, unknown
 from simstudy.model.values import digest
 from simstudy.report import layout
@@ -22,6 +24,8 @@ from simstudy.report import layout
 PUBLISHED, MARK, SECONDS = "(published)", "(mark)", "(seconds)"
 THEORY = "(theory) "
 """The columns of theory's values start with this."""
+DOUBT, CONTRADICTS = "(doubt)", "\u2260"
+"""Where a point contradicts theory, the column that says how that can happen, and its mark."""
 FROM, TO = "(from)", "(to)"
 BOX = {"(whislo)": 0.025, "(q1)": 0.25, "(med)": 0.5, "(q3)": 0.75, "(whishi)": 0.975}
 _WITH_INTERVALS = "{title}, with 95% Monte Carlo intervals."
@@ -38,12 +42,14 @@ CAPTIONS = {
         "The intervals of {metric}, ranked by how near they come to missing the truth. The band "
         "is the 95% Monte Carlo interval of their coverage, and the dashed line the nominal level."
     ),
-    "tradeoff": "{title} against the median time of a fit, with 95% Monte Carlo intervals.",
+    "tradeoff": (
+        "{title}, or its mean rank over many scenarios, against the median time of a fit, with 95% "
+        "Monte Carlo intervals."
+    ),
 }
 MAX_METRICS, MAX_TERMS, MAX_BLOCKS = 6, 3, 6
 MAX_LOLLIPOPS, MAX_ZIPS, MAX_STEPS = 48, 24, 400
 LEVELS_OF_A_SWEEP = 6
-_DRAWN_MARKS = [kind for kind in layout.MARKS if kind != "n_not_converged"]
 _CELL = [SCENARIO, METHOD]
 
 
@@ -55,6 +61,7 @@ class Asked:
     baseline: str | None = None
     block: int | None = None
     """The one block of the grid that it shows, if the blocks do not make one whole."""
+    selection: Selection = EVERY
 
     @property
     def name(self) -> str:
@@ -102,7 +109,8 @@ def asked_for(
     given = [measure] if isinstance(measure, str) else list(measure or ())
     labels = [measure_called(name, analysis.outline).label for name in given]
     if not (metrics := measuring.checked_numbers(analysis, metric)):
-        found = measured(analysis, labels or ("coverage" if kind == "zip" else None))["metric"]
+        frame = measured(analysis, labels or ("coverage" if kind == "zip" else None))
+        found = frame.loc[frame["n_used"] > 0, "metric"]
         metrics = [name for name in measuring.numbers_of(analysis) if name in set(found)]
     if not (analysis.n_rows and (metrics or analysis.metrics)):
         raise InputError(layout.why_empty(analysis))
@@ -200,17 +208,18 @@ def frame_for(analysis: Analysis, comparison: Comparison | None, asked: Asked) -
         if comparison is None:
             raise InputError("the study has no reference that matches its results")
         return comparison.cells
-    frame = measured(analysis, asked.measures, [asked.metric])
+    frame = measured(analysis, asked.measures, [asked.metric], asked.selection)
     if asked.block is not None:
         frame = frame[frame[SCENARIO].isin(analysis.outline.blocks[asked.block])].copy()
+    frame[ABSENT] += frame[ESTIMATE].isna() & frame[LACKS].notna()
     marks = [
-        frame[kind].gt(0).map({True: layout.MARKS[kind][0], False: ""}) for kind in _DRAWN_MARKS
+        frame[kind].gt(0).map({True: sign, False: ""}) for kind, (sign, _) in layout.MARKS.items()
     ]
     frame[MARK] = ["".join(each) for each in zip(*marks, strict=True)]
     if frame.empty:
         raise InputError(layout.why_empty(analysis))
     if asked.kind == "spread":
-        boxes = analysis.quantiles(asked.metric, BOX)
+        boxes = analysis.quantiles(asked.metric, BOX, asked.selection)
         return frame.merge(boxes[[*_CELL, *BOX]], on=_CELL, how="left")
     if asked.kind == "differences":
         return _differences(analysis, frame, asked)
@@ -234,11 +243,15 @@ def _with_theory(analysis: Analysis, frame: pd.DataFrame, metric: str) -> pd.Dat
     if known.empty:
         return frame
     wide = known.pivot(index=["scenario", "method"], columns=theory.NAME, values=theory.VALUE)
-    return frame.join(wide[known[theory.NAME].unique()].add_prefix(THEORY), on=_CELL)
+    frame = frame.join(wide[known[theory.NAME].unique()].add_prefix(THEORY), on=_CELL)
+    doubted = known[known[theory.CONTRADICTION] != ""].drop_duplicates(["scenario", "method"])
+    why = doubted.set_index(["scenario", "method"])[theory.CONTRADICTION].rename(DOUBT)
+    frame = frame.join(why, on=_CELL)
+    return frame.assign(**{MARK: frame[MARK].mask(frame[DOUBT].notna(), frame[MARK] + CONTRADICTS)})
 
 
 def _differences(analysis: Analysis, means: pd.DataFrame, asked: Asked) -> pd.DataFrame:
-    frame = differences(analysis, asked.baseline)
+    frame = differences(analysis, asked.baseline, asked.selection)
     frame = frame[frame["metric"] == asked.metric].merge(means[[*_CELL, MARK]], on=_CELL)
     of_baseline = means[means["method"].isin(frame["baseline"])].set_index(SCENARIO)[MARK]
     both = frame[MARK] + frame[SCENARIO].map(of_baseline).fillna("")
@@ -250,7 +263,9 @@ def _differences(analysis: Analysis, means: pd.DataFrame, asked: Asked) -> pd.Da
 def _zips(analysis: Analysis, coverage: pd.DataFrame, asked: Asked) -> pd.DataFrame:
     if (measure := measure_called(asked.measures[0], analysis.outline)).name != "coverage":
         raise InputError("the measure of a zip plot is a coverage, such as coverage(level=0.9)")
-    intervals = ranked_intervals(analysis, asked.metric, setting(measure, "level"))
+    intervals = ranked_intervals(
+        analysis, asked.metric, settings_of(measure)["level"], asked.selection
+    )
     intervals = intervals.rename(columns={LOWER: FROM, UPPER: TO})
     own = [name for name in intervals if name not in coverage]
     return coverage.merge(intervals[[*_CELL, *own]], on=_CELL, how="left")
@@ -258,6 +273,7 @@ def _zips(analysis: Analysis, coverage: pd.DataFrame, asked: Asked) -> pd.DataFr
 
 def stamp_of(analysis: Analysis, frame: pd.DataFrame, asked: Asked) -> str:
     """Return a digest of all that a figure shows."""
+    frame = frame.drop(columns=LACKS, errors="ignore")  # The marks show it.
     numbers = pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes()
     outline = analysis.outline
     labels = [repr(asked), list(frame), analysis.methods, outline.titles, outline.layout]

@@ -12,10 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
-from simstudy.analysis.frames import ABSENT, CAVEATS, MISSING, Analysis
+from simstudy.analysis.frames import Analysis
+from simstudy.analysis.needs import ABSENT, CAVEATS, MISSING
 from simstudy.report import layout
 from simstudy.report.figures import canvas
-from simstudy.report.figures.contents import MARK
+from simstudy.report.figures.contents import CONTRADICTS, DOUBT, MARK
 from simstudy.report.text import for_figure
 
 MAX_TICKS = 8
@@ -25,9 +26,10 @@ MAX_DRAWN_PANELS = 60
 CHARACTERS_PER_INCH = 13
 LABEL_CHARACTERS = 34
 _MARK_NOTES = {
+    "n_not_converged": "Some fits did not converge.",
     CAVEATS: "Some fits {}.",
     "n_failed": "Some replications failed.",
-    ABSENT: "Some replications gave no value.",
+    ABSENT: "Some replications lack what this needs.",
     MISSING: "Some replications were not computed.",
 }
 
@@ -110,7 +112,12 @@ class Panels:
         present = "".join(frame[MARK].unique())
         marks = {layout.MARKS[kind][0]: note for kind, note in _MARK_NOTES.items()}
         notes = [f"{s} {note.format(self.caveats)}" for s, note in marks.items() if s in present]
-        lines = [_capitalised(x), *notes]
+        for why in frame[DOUBT].dropna().unique() if DOUBT in frame else ():
+            notes.append(f"{CONTRADICTS} The simulation contradicts theory. {_escaped(why)}")
+        width = int(figure.get_figwidth() * CHARACTERS_PER_INCH)
+        wrapped_notes = [textwrap.fill(note, width) for note in notes]
+        figure.set_figheight(figure.get_figheight() + 0.17 * "".join(wrapped_notes).count("\n"))
+        lines = [_capitalised(x), *wrapped_notes]
         figure.supxlabel("\n".join(filter(None, lines)), fontsize="medium")
         if y:
             text = textwrap.fill(_capitalised(y), int(figure.get_figheight() * 13))
@@ -151,6 +158,10 @@ def _at_every_level(frame: pd.DataFrame, x: str) -> pd.DataFrame:
     lacks = frame[x] == ""
     copies = [frame[lacks].assign(**{x: level}) for level in frame.loc[~lacks, x].unique()]
     return pd.concat([frame[~lacks], *copies], ignore_index=True).infer_objects()
+
+
+def _escaped(text: str) -> str:
+    return " ".join(map(for_figure, text.split()))
 
 
 def _capitalised(text: str) -> str:

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from simstudy.analysis.estimates import CENTILE, COVERS, TRUTH
-from simstudy.analysis.frames import SCENARIO, Analysis
+from simstudy.analysis.frames import METHOD, SCENARIO, Analysis
 from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER
-from simstudy.analysis.moments import Z_95
+from simstudy.analysis.times import times
 from simstudy.report import layout
 from simstudy.report.figures import canvas
 from simstudy.report.figures.charts import intervals_across
@@ -30,6 +30,7 @@ from simstudy.report.text import for_figure
 
 NAMED = "(scenario's name)"
 MAX_TRADEOFFS = 6
+RANK_RESAMPLES = 400
 MAX_BANDS = 4
 _ZIP_COLOURS = {True: "#7aa9cf", False: "#d55e00"}
 
@@ -159,11 +160,13 @@ def _zip(ax: Axes, part: pd.DataFrame, level: float, low: float, high: float) ->
 
 
 def tradeoff(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: float | None) -> Figure:
-    """It has a point for each method. Beyond a few scenarios, they are averaged over."""
+    """It has a point for each method. Beyond a few scenarios, that is its mean rank in them."""
     split = _factors(analysis, frame)
     if frame[SCENARIO].nunique() > MAX_TRADEOFFS:
-        frame, n_scenarios = _averaged(frame)
-        split, title = [], f"{title}, averaged over {n_scenarios:,} scenarios"
+        frame, n_scenarios = _ranked(analysis, frame, ideal)
+        first = "the lowest" if ideal is None else f"the nearest to {ideal:g}"
+        title = f"{title}: mean rank in {n_scenarios:,} scenarios, where 1 is {first}"
+        split, ideal = [], None
     panels = Panels.of(analysis, frame, SECONDS, "method", split)
     inches = canvas.PANEL_INCHES if split else (5, 3.6)
     figure, parts = panels.lay_out(frame, inches, sharex=True, sharey=True)
@@ -174,10 +177,10 @@ def tradeoff(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: float |
             ax.vlines(time, point[LOWER], point[UPPER], color=style["color"], linewidth=1.2)
             ax.plot(time, point[ESTIMATE], linestyle="none", **style)
             mark(ax, time, point[ESTIMATE], point[MARK], style["color"])
-        times = 1000 * frame[SECONDS]
-        scale_values(ax, times, is_upright=False)
-        if not wants_log(times, 15):
-            ax.set_xlim(0, 1.1 * times.max() or 1)
+        every = 1000 * frame[SECONDS]
+        scale_values(ax, every, is_upright=False)
+        if not wants_log(every, 15):
+            ax.set_xlim(0, 1.1 * every.max() or 1)
         if ideal is not None:
             ax.axhline(ideal, **canvas.IDEAL)
         else:
@@ -187,15 +190,31 @@ def tradeoff(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: float |
     return figure
 
 
-def _averaged(frame: pd.DataFrame) -> tuple[pd.DataFrame, int]:
-    """Only scenarios in which every method has a value are used, if there are any."""
+def _ranked(
+    analysis: Analysis, frame: pd.DataFrame, ideal: float | None
+) -> tuple[pd.DataFrame, int]:
+    """Return each method's mean rank and median time, and the number of scenarios behind them.
+
+    A rank is used since a mean of the values would be that of the few scenarios with the largest.
+    Only scenarios in which every method has a value are used, if there are any.
+    """
     known = frame.dropna(subset=ESTIMATE)
-    is_shared = known.groupby(SCENARIO)["method"].transform("size") == known["method"].nunique()
+    is_shared = known.groupby(SCENARIO)[METHOD].transform("size") == known[METHOD].nunique()
     used = known[is_shared] if is_shared.any() else known
-    groups = used.groupby("method", sort=False)
-    mean = groups[ESTIMATE].mean()
-    half = Z_95 * np.sqrt(np.square(used["mcse"]).groupby(used["method"]).sum()) / groups.size()
-    marks = frame.groupby("method")[MARK].agg(lambda texts: "".join(dict.fromkeys("".join(texts))))
-    columns = {ESTIMATE: mean, LOWER: mean - half, UPPER: mean + half, MARK: marks}
-    points = groups.first().assign(**columns, **{SECONDS: groups[SECONDS].mean()})
-    return points.reset_index(), used[SCENARIO].nunique()
+    # The first column has the estimates, and each other one a draw within their errors.
+    noise = np.random.default_rng(0).standard_normal((len(used), 1 + RANK_RESAMPLES))
+    noise[:, 0] = 0
+    draws = used[[ESTIMATE]].to_numpy() + noise * used[["mcse"]].fillna(0).to_numpy()
+    scores = pd.DataFrame(draws if ideal is None else abs(draws - ideal), used.index)
+    ranks = scores.groupby(used[SCENARIO]).rank().groupby(used[METHOD]).mean()
+    lower, upper = (ranks.quantile(share, axis=1) for share in (0.025, 0.975))
+    cells = (used[SCENARIO] * len(analysis.methods) + used[METHOD]).to_numpy()
+    groups = frame.groupby(METHOD)
+    columns = {
+        ESTIMATE: ranks[0],
+        LOWER: np.minimum(lower, ranks[0]),
+        UPPER: np.maximum(upper, ranks[0]),
+        SECONDS: times(analysis, cells)["median"],
+        MARK: groups[MARK].agg(lambda texts: "".join(dict.fromkeys("".join(texts)))),
+    }
+    return groups.first().assign(**columns).reset_index(), used[SCENARIO].nunique()

@@ -1,13 +1,16 @@
 """From what a user asks for to tables: which numbers, and which dimension goes where."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis import measuring
+from simstudy.analysis import gaps, measuring
+from simstudy.analysis.estimates import truths
 from simstudy.analysis.frames import SCENARIO, Analysis
-from simstudy.analysis.measuring import ESTIMATE, MEASURE
+from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER
+from simstudy.analysis.needs import ABSENT
+from simstudy.analysis.values import EVERY, Selection
 from simstudy.errors import InputError
 from simstudy.model.outline import StoredTableOptions
 from simstudy.report import layout
@@ -21,6 +24,7 @@ Axis = tuple[list[str], list[tuple[Any, ...]]]
 # A dimension goes across by default only if this share of the cells is then filled.
 LEAST_FILLED = 0.7
 MAX_METHODS_ACROSS, MAX_TABLES = 6, 24
+MAX_REASONS, MAX_TRUTHS = 4, 6
 
 
 def tables(
@@ -29,16 +33,15 @@ def tables(
     metric: Names = None,
     measure: Names = None,
     where: Mapping[str, Any] | None = None,
-    *,
-    is_common: bool = False,
+    selection: Selection = EVERY,
 ) -> list[Table]:
     numbers = measuring.checked_numbers(analysis, metric)
-    is_plain = not (measure or is_common or measuring.has_measures(analysis))
+    is_plain = not (measure or any(selection) or measuring.has_measures(analysis))
     if is_plain and set(numbers) <= set(analysis.metrics):
         whole = analysis.cells[analysis.cells["metric"].isin(numbers or analysis.metrics)]
         whole = whole.assign(**{ESTIMATE: whole["mean"]})
     else:
-        whole = measuring.measured(analysis, measure, numbers, is_common=is_common)
+        whole = measuring.measured(analysis, measure, numbers, selection)
     if (cells := layout.restricted(analysis, whole, where)).empty:
         raise InputError(layout.why_empty(analysis))
     rows, columns = (
@@ -49,7 +52,7 @@ def tables(
     if len(set(chosen)) < len(chosen):
         raise InputError("a factor can go down or across, but only once")
     if MEASURE in chosen and MEASURE not in cells:
-        return tables(analysis, options, metric, "mean", where)
+        return tables(analysis, options, metric, "mean", where, selection)
     cells = layout.with_parameters(analysis, cells, chosen)
     arrange = _arrange_measures if MEASURE in cells else _arrange_means
     split, rows, columns = arrange(analysis, cells, rows, columns)
@@ -62,7 +65,7 @@ def tables(
     ]
     titles = layout.titles(analysis, cells)
     return [
-        _table(analysis, part, (fixed + split, levels), rows, columns, options, titles, is_common)
+        _table(analysis, part, (fixed + split, levels), rows, columns, options, titles, selection)
         for levels, part in layout.panels(cells, fixed + split)
     ]
 
@@ -145,17 +148,19 @@ def _table(
     columns: list[str],
     options: StoredTableOptions,
     titles: dict[str, str],
-    is_common: bool,
+    selection: Selection,
 ) -> Table:
     has_measures, cells = MEASURE in part, {}
     brackets = "mcse" if has_measures and options.brackets != "none" else options.brackets
-    for _, alike in part.groupby([name for name in ("metric", MEASURE) if name in part]):
-        write = writer_for(alike, options.digits)
-        places = zip(layout.keys(alike, rows), layout.keys(alike, columns), strict=True)
-        for key, record in zip(places, alike.to_dict("records"), strict=True):
-            spread = "" if brackets == "none" else write(record[brackets])
-            counts = {kind: record[kind] for kind in layout.MARKS if record[kind]}
-            cells[key] = Cell(write(record[ESTIMATE]) or "n/a", spread, counts)
+    places = zip(layout.keys(part, rows), layout.keys(part, columns), strict=True)
+    for key, record in zip(places, part.to_dict("records"), strict=True):
+        steadiness = None if has_measures else record["mcse" if brackets == "mcse" else "sd"]
+        write = writer_for(record[ESTIMATE], record["mcse"], steadiness, options.digits)
+        estimate = write(record[ESTIMATE])
+        spread = write(record[brackets]) if estimate and brackets != "none" else ""
+        # A cell that no replication can give has its reason in the note, and needs no count.
+        kinds = (kind for kind in layout.MARKS if record["n_used"] or kind != ABSENT)
+        cells[key] = Cell(estimate or "n/a", spread, {k: record[k] for k in kinds if record[k]})
     down, across = layout.in_order(part, rows), layout.in_order(part, columns)
     named, readable = (
         _headings(names, place, (rows, down), (columns, across)) for names in ({}, titles)
@@ -165,7 +170,33 @@ def _table(
     ends = " to ".join(f"{end:,}" for end in sorted({counts.min(), counts.max()}))
     replications = f"{ends} replication{'s' * int(counts.max() > 1)}"
     caveats = shown(analysis.caveats)
-    return Table(named, readable, grid, brackets, has_measures, is_common, caveats, replications)
+    remarks = shown(" ".join([*_truths(analysis, part), *_reasons(analysis, part)]))
+    return Table(
+        named, readable, grid, brackets, has_measures, selection, caveats, replications, remarks
+    )
+
+
+def _truths(analysis: Analysis, part: pd.DataFrame) -> Iterator[str]:
+    """Say what the table's terms are held against."""
+    found = truths(analysis)
+    found = found[found[SCENARIO].isin(part[SCENARIO]) & found["metric"].isin(part["metric"])]
+    ends = found.groupby("metric", sort=False).agg({LOWER: "min", UPPER: "max"})
+    for term, lowest, highest in ends.head(MAX_TRUTHS).itertuples():
+        name = "The truth" if len(analysis.metrics) == 1 else f"The truth of {term}"
+        value = f"is {lowest:g}" if lowest == highest else f"runs from {lowest:g} to {highest:g}"
+        yield f"{name} {value}."
+    if len(ends) > MAX_TRUTHS:
+        yield "The other truths are in tables/truth.csv."
+
+
+def _reasons(analysis: Analysis, part: pd.DataFrame) -> Iterator[str]:
+    """Say why cells are blank. The remarks say how to give what they lack."""
+    blank = gaps.explained(analysis, part[part[ESTIMATE].isna()])
+    groups = list(blank.groupby(gaps.WHAT, sort=False)["method"])
+    for what, methods in groups[:MAX_REASONS]:
+        yield f"n/a: no {what} for {gaps.listed(methods)}."
+    if len(groups) > MAX_REASONS:
+        yield "The remarks have more reasons."
 
 
 def _headings(

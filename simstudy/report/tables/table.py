@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from simstudy.analysis.values import Selection
 from simstudy.report.layout import MARKS
 
 _SPREADS = {"sd": "the SD over replications", "mcse": "the mean's Monte Carlo error"}
@@ -55,9 +56,11 @@ class Table:
     brackets: str
     has_measures: bool
     """A measure's error stands beside it, where the paper has the spread under the mean."""
-    is_common: bool
+    selection: Selection
     caveats: str
     replications: str
+    remarks: str
+    """What its terms are held against, and why cells are blank."""
 
     def part(self, columns: slice) -> "Table":
         named, readable = (
@@ -80,10 +83,10 @@ class Table:
         else:
             opening = "Means."
         present = {kind for line in self.cells for cell in line for kind in cell.counts}
-        marks = ["{} counts {}.".format(*MARKS[kind]) for kind in MARKS if kind in present]
-        marks = [text.format(self.caveats) for text in marks]
-        if self.is_common:
-            marks = [
-                "Only replications that every method finished are used; \u2021 counts the rest."
-            ]
-        return " ".join(filter(None, [opening, *marks]))
+        meanings = {kind: meaning.format(self.caveats) for kind, (_, meaning) in MARKS.items()}
+        if self.selection.converged:
+            meanings["n_not_converged"] = "unconverged fits, which are left out"
+        if self.selection.common:
+            meanings["n_failed"] = "the other replications that are left out"
+        marks = [f"{MARKS[kind][0]} counts {meanings[kind]}." for kind in MARKS if kind in present]
+        return " ".join(filter(None, [opening, self.selection.words, *marks, self.remarks]))

@@ -195,7 +195,7 @@ OBJECTS = [
     importing,
     using,
     make(1),
-    lambda d, r: 1,
+    lambda d, rng: 1,
 ]
 if __name__ == "__main__":
     in_a_file = [f"{__file__}:{name}" for name in ("comp", "inner", "importing", "using")]
