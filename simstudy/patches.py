@@ -9,6 +9,7 @@ import random
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial, wraps
@@ -224,6 +225,22 @@ def seeds_noted(note: Callable[[object], None]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def warnings_noted(note: Callable[[Warning], None]) -> Iterator[None]:
+    """Tell `note` of each warning that is not raised as an error, also if a filter hides it."""
+    original: Any = warnings.warn
+
+    def warn(
+        message: Any, category: Any = None, stacklevel: int = 1, *more: Any, **options: Any
+    ) -> None:
+        original(message, category, max(stacklevel, 1) + 1, *more, **options)
+        with suppress(TypeError):  # A class of warning may need other arguments.
+            note(message if isinstance(message, Warning) else (category or UserWarning)(message))
+
+    with _replaced(warnings, "warn", warn):
+        yield
+
+
 # The patches below are for a runner, which is ours alone, so nothing undoes them.
 
 
@@ -279,12 +296,12 @@ def hurry_clocks() -> None:
 def watch_loading(
     begin: Callable[[], None],
     end: Callable[[], None],
-    on_numba: Callable[[], object],
+    on_loaded: Callable[[str], None],
     own_loader: type,
 ) -> None:
     """Call `begin` and `end` around each module's loading and each of Numba's compilations.
 
-    These may nest. `on_numba` is called once Numba has been imported. `own_loader` is watched
+    These may nest. `on_loaded` is given each module's name once it has run. `own_loader` is watched
     beside Python's loaders of files.
     """
 
@@ -293,9 +310,10 @@ def watch_loading(
             begin()
             try:
                 loaded = load(loader, subject)
-                if isinstance(subject, ModuleType) and subject.__name__ == "numba":
-                    _watch_compiling(begin, end)
-                    on_numba()
+                if name := isinstance(subject, ModuleType) and vars(subject).get("__name__"):
+                    if name == "numba":
+                        _watch_compiling(begin, end)
+                    on_loaded(name)
                 return loaded
             finally:
                 end()

@@ -116,6 +116,9 @@ def test_an_edit_reaches_only_what_uses_it(old, new, expected):
             "16",
         ),
         ("helper.K = 16", "16"),
+        ("CUT = 16\ndef third(d, rng): return d.query('x > @CUT')", "16"),
+        ("def bend(x): return 16\ndef third(d, rng): return ols(f'y ~ bend({d})', d)", "16"),
+        ("def third(d, rng): return ols('y ~ helper.unused()', helper.one())", "return 13"),
         ("def init():\n    global Z\n    Z = 16\ninit()\ndef third(d, rng): return Z", "16"),
     ],
 )

@@ -200,16 +200,27 @@ def test_another_cpus_rounding_and_its_few_chaotic_fits_redo_nothing(monkeypatch
         run(study)
 
 
-def test_a_costly_check_is_skipped_with_a_line_unless_rows_are_to_be_added(monkeypatch, capsys):
-    monkeypatch.setattr(reuse, "BUDGET_SECONDS", 0.01)
-    study = reading("time.sleep(0.05) or os.environ['BETA']") | {"methods": "m.py:f"}
+def test_a_slow_method_is_checked_beside_a_quick_one_or_else_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(reuse, "BUDGET_SECONDS", 0.04)
+    study = reading("time.sleep(0.05) or os.environ['BETA']")
     monkeypatch.setenv("BETA", "1")
     run(study)
     monkeypatch.setenv("BETA", "2")
-    run(study)
-    assert "were not computed again as a check" in capsys.readouterr().out
     with pytest.raises(RunError, match="no longer come out the same"):
-        run(study, replications=4)
+        run(study)
+    monkeypatch.setattr(reuse, "LONGEST_FIT_SECONDS", 0.04)
+    run(study)
+    assert "No stored row of f was computed again as a check" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_check_compares_the_status(monkeypatch):
+    code = "import os\nfrom simstudy import Estimate\n"
+    write("m.py", code + "def f(data): return Estimate(1, converged='STRICT' not in os.environ)")
+    run(toy(methods="m.py:f"))
+    monkeypatch.setenv("STRICT", "1")
+    with pytest.raises(RunError, match="it had converged, and now does not"):
+        run(toy(methods="m.py:f"))
 
 
 def test_a_folder_belongs_to_one_study_and_keeps_its_earlier_code():

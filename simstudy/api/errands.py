@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from simstudy.engine.containers import as_number
-from simstudy.engine.isolation import Isolation, Unseeded, Use
+from simstudy.engine.isolation import Isolation, Unseeded
 from simstudy.engine.replication import Replicator
 from simstudy.experiment import Approximation, Sample
 from simstudy.functions import Function, call_with
@@ -58,7 +58,7 @@ def measure(
     isolation: Isolation, own: Component, rows: Any, seed: int, known: float | None
 ) -> tuple[float, float | None]:
     """Return a user's measure of `rows` and its bootstrap error, unless the first is `known`."""
-    use = Use(isolation.program.bind(own).quickly, str(seed), own.key, False)
+    use = isolation.use(isolation.program.bind(own).quickly, str(seed), own.key, own)
     rng = np.random.default_rng(seed)
 
     def of(picked: Any, turn: int) -> float:

@@ -154,12 +154,10 @@ class Pass:
     def _check(self) -> None:
         request, outline = self._request, self._request.study.outline
         self._refill()
-        prober = Prober(outline, self._on_workers if self._missing else self._here)
-        if self._missing or request.is_local:
-            is_adding = bool(self._missing)
-            self._gate.before_reusing(self._analysis, prober, request.choice, is_adding=is_adding)
-        else:
-            self._gate.skip_reuse(self._analysis)
+        # A check on other machines may find what this one would not, so it runs where the rows do.
+        is_here = request.is_local and not self._missing
+        prober = Prober(outline, self._here if is_here else self._on_workers)
+        self._gate.before_reusing(self._analysis, prober, request.choice)
         if self._record["discarded"]:
             self._analyse()
             self._refill()

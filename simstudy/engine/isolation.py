@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
+from simstudy import patches
 from simstudy.errors import describe
 from simstudy.functions import Function
+from simstudy.model.values import Value, components, has_user_code
 from simstudy.usercode.generators import LazyGlobals, global_generators_kept
 from simstudy.usercode.program import Program
-from simstudy.usercode.settings import set_warning_filters
+from simstudy.usercode.settings import ProcessSettings, set_warning_filters
 
 FAULTS = (Exception, SystemExit)
 # Beside a call that takes longer than this, seeding costs next to nothing.
@@ -37,12 +39,17 @@ def isolated(program: Program, lazy_globals: LazyGlobals | None = None) -> Itera
     A runner gives `lazy_globals`, since it can notice every use of a global generator.
     """
     with program.code.active() as caught, global_generators_kept():
-        for target in program.code.targets:
-            program.code.find(target)
-        try:
-            yield Isolation(program, caught, lazy_globals)
-        finally:
-            caught.clear()
+
+        def note(warning: Warning) -> None:
+            if tells_of_no_convergence(type(warning).__name__):
+                caught.append(warnings.WarningMessage(warning, type(warning), "", 0))
+
+        with patches.warnings_noted(note):
+            start = program.code.load_targets()
+            try:
+                yield Isolation(program, caught, lazy_globals, start)
+            finally:
+                caught.clear()
 
 
 class Unseeded(BaseException):
@@ -58,6 +65,7 @@ class Use:
     purpose: str
     is_ours: bool
     """Our own code needs no isolation."""
+    settings: ProcessSettings
     seconds: float = 0.0
     """How long its last call took."""
     is_quick: bool = False
@@ -77,12 +85,16 @@ class Isolation:
         program: Program,
         caught: list[warnings.WarningMessage],
         lazy_globals: LazyGlobals | None,
+        start: ProcessSettings,
     ) -> None:
+        """`start` has the settings that are in force, with no file's changes."""
         self.program, self.caught = program, caught
         self._globals = lazy_globals or LazyGlobals()
         # A call that timed out on unseeded draws could not be taken back.
         self._seeds_lazily = lazy_globals is not None and program.timeout is None
-        self._folder, self._filters = os.getcwd(), list(warnings.filters)  # noqa: PTH109
+        self._start = self._active = start
+        # What a module sets that a fit imports later is the fit's own change.
+        self._changes, self._distinct = dict(program.code.changes), [start]
         self.held: dict[str, None] = {}
         """The warnings of a fit, while it is being scored."""
         self.setups: dict[str, Setup] = {}
@@ -93,12 +105,29 @@ class Isolation:
         """A runner counts up in each forked child, which is quicker than asking for its id."""
         self._hooks = sys.stdin, sys.stdout, sys.stderr, warnings.showwarning
 
+    def use(self, function: Function, scenario: str, purpose: str, made_of: Value) -> Use:
+        """`made_of` has the study's functions that `function` is or calls."""
+        # A function from the experiment's catalog is in the experiment's files.
+        owners = (self.program.generator if "/" in c.target else c for c in components(made_of))
+        modules = frozenset[str]().union(*(each.modules for each in owners))
+        settings = self._start.with_changes(v for k, v in self._changes.items() if k in modules)
+        # Equal settings are one object, so that `call` sees at once that nothing is to be switched.
+        if settings not in self._distinct:
+            self._distinct.append(settings)
+        settings = self._distinct[self._distinct.index(settings)]
+        return Use(function, scenario, purpose, not has_user_code(made_of), settings)
+
     def call(self, use: Use, replication: int, *arguments: object) -> Any:
-        """Call the function, with the global generators seeded for this replication."""
+        """Call the function with its files' settings, and the global generators seeded."""
+        if use.settings is not self._active:
+            use.settings.switch_from(self._active)
+            self._active = use.settings
         if use.is_ours:
-            started = perf_counter()
+            started, n_caught = perf_counter(), len(self.caught)
             result = use.function(*arguments)
             use.seconds = perf_counter() - started
+            if len(self.caught) > n_caught:  # Our methods state their convergence, and hide these.
+                self.caught[n_caught:] = [each for each in self.caught[n_caught:] if each.filename]
             return result
         is_seeded, lazy, code = not use.is_quick, self._globals, self.program.code
         if is_seeded or lazy.is_numpy_used or lazy.is_python_used or code.needs_seed:
@@ -115,8 +144,8 @@ class Isolation:
             if forks != self.n_forks:
                 _exit_forked_child()
             sys.stdin, sys.stdout, sys.stderr, warnings.showwarning = self._hooks
-            if warnings.filters != self._filters:
-                set_warning_filters(self._filters)
+            if warnings.filters != use.settings.warning_filters:
+                set_warning_filters(use.settings.warning_filters)
             if self.has_moved or not use.is_quick:
                 self._go_home()
             if (
@@ -138,7 +167,7 @@ class Isolation:
 
     def _go_home(self) -> None:
         with suppress(OSError):  # The code may have deleted it.
-            os.chdir(self._folder)
+            os.chdir(self._active.folder)
         self.has_moved = False
 
     def take_warnings(self) -> dict[str, None]:
@@ -147,7 +176,7 @@ class Isolation:
         texts |= dict.fromkeys(describe(warning.message)[:300] for warning in self.caught)
         self.caught.clear()
         # A filter that shows a warning once must show it again.
-        set_warning_filters(self._filters)
+        set_warning_filters(self._active.warning_filters)
         ordered = sorted(texts, key=tells_of_no_convergence, reverse=True)
         return dict.fromkeys(ordered[:MAX_WARNINGS])
 

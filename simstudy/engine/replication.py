@@ -36,7 +36,7 @@ from simstudy.model.rows import (
     field_key,
     is_field,
 )
-from simstudy.model.values import Component, Scenario, Value, has_user_code
+from simstudy.model.values import Component, Scenario, Value
 from simstudy.usercode.copying import faithful_copy
 from simstudy.usercode.program import Program
 
@@ -124,7 +124,7 @@ class Replicator:
         self.factors = program.realise(scenario.factors)
 
         def use(function: Function, purpose: str, *components: Value) -> Use:
-            return Use(function, scenario.stream_key, purpose, not has_user_code(components))
+            return isolation.use(function, scenario.stream_key, purpose, components)
 
         def streams_of(metric: Component, method: Component) -> Streams | None:
             if not metric.takes_rng:
@@ -212,8 +212,9 @@ class Replicator:
             self._observer.begin(self._positions, replication, SETTING_UP)
             function = isolation.program.bind_setup(setup, self.factors)
             rng = Streams(isolation.program.seed, scenario.stream_key, SETUP).generator(0)
+            use = isolation.use(function, scenario.stream_key, SETUP, setup)
             try:
-                value = isolation.call(Use(function, scenario.stream_key, SETUP, False), 0, rng)
+                value = isolation.call(use, 0, rng)
             except FAULTS as error:
                 trace.errors.append(error)
                 return f"{setup.label}: {describe(error)}", {}

@@ -46,15 +46,26 @@ def global_states(*, with_numba: bool) -> list[object]:
     return states
 
 
-def seed_numba(seed: str) -> bool:
-    """Seed the generators of compiled code, if Numba is loaded. Returns whether it is."""
-    if not _is_numba_loaded():
-        return False
-    hashed = hashlib.sha256(f"{seed}numba".encode()).digest()
+def _seed_numba(hashed: bytes) -> None:
     if private_api.can_reach_numba_generators():
         private_api.seed_numba(hashed[:16], hashed[16:])
     else:
         _compiled_seeder()(int.from_bytes(hashed[:4]), int.from_bytes(hashed[16:20]))
+
+
+SEEDED_LIBRARIES = {"numba": "njit", "torch": "manual_seed", "polars": "set_random_seed"}
+"""The libraries with a global generator of their own, each with a function that shows it loaded."""
+
+
+def seed_library(name: str, seed: str) -> bool:
+    """Seed one of SEEDED_LIBRARIES, if it is loaded. Returns whether it is."""
+    if not (function := getattr(sys.modules.get(name), SEEDED_LIBRARIES[name], None)):
+        return False
+    hashed = hashlib.sha256(f"{seed}{name}".encode()).digest()
+    if name == "numba":
+        _seed_numba(hashed)
+    else:
+        function(int.from_bytes(hashed[:8]))
     return True
 
 

@@ -1,15 +1,18 @@
 """A study's own code and files as they were when it was loaded, usable in any process."""
 
+import hashlib
 import importlib
+import inspect
 import linecache
+import os
 import pickle
 import random
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
 from pathlib import Path
@@ -21,14 +24,15 @@ from simstudy.usercode.copying import unpickled
 from simstudy.usercode.entropy import Entropy
 from simstudy.usercode.generators import (
     GENERATORS,
+    SEEDED_LIBRARIES,
     global_generators_kept,
     global_states,
     reseed,
     seed_globals,
-    seed_numba,
+    seed_library,
 )
-from simstudy.usercode.places import is_local
-from simstudy.usercode.settings import ProcessSettings
+from simstudy.usercode.places import is_installed, is_local
+from simstudy.usercode.settings import Changes, ProcessSettings
 
 _SHARED = "modules.pickle"
 _STAND_IN = f"from {__name__} import import_shared\nimport_shared(__name__, __file__)\n"
@@ -81,6 +85,10 @@ class UserCode:
         """Whether `seed` is known to have work to do."""
         self.drew_nothing: set[str] = set()
         """The modules that were imported without a draw from a global or unseeded generator."""
+        self.changes: dict[str, Changes] = {}
+        """What each module has set, in the order in which their imports ended."""
+        self._library_variables: dict[str, str] = {}
+        self._start: ProcessSettings | None = None
         self._settings: ProcessSettings | None = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
@@ -101,7 +109,8 @@ class UserCode:
                 patches.entropy_from(self.entropy.draw),
             ):
                 try:
-                    (self._settings or ProcessSettings.initial()).apply()
+                    self._start = self._start or ProcessSettings.initial()
+                    (self._settings or self._start).apply()
                     self._search_beside()
                     yield caught
                 finally:
@@ -137,9 +146,9 @@ class UserCode:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        source = self.modules[module.__name__]
-        lines = decode_source(source.content).splitlines(keepends=True)
-        linecache.cache[str(source.path)] = (len(source.content), None, lines, str(source.path))
+        source, settings = self.modules[module.__name__], ProcessSettings.current()
+        lines, file = decode_source(source.content).splitlines(keepends=True), self._file_of(source)
+        linecache.cache[file] = (len(source.content), None, lines, file)
         # What a module draws as it is imported must be the same on every worker.
         entropy, outer = self.entropy, (self.entropy.seed, self.entropy.counts)
         with global_generators_kept(), patches.entropy_from(entropy.draw):
@@ -147,15 +156,28 @@ class UserCode:
             entropy.restart(f"{self.study_seed} {module.__name__}")
             before = global_states(with_numba=False)
             try:
-                exec(compile(source.content, source.path, "exec", dont_inherit=True), vars(module))
+                exec(compile(source.content, file, "exec", dont_inherit=True), vars(module))
                 if not entropy.counts and global_states(with_numba=False) == before:
                     self.drew_nothing.add(module.__name__)
             finally:
                 entropy.seed, entropy.counts = outer
+        self.changes[module.__name__] = Changes.between(settings, ProcessSettings.current())
         known = {id(generator) for generator in self.generators.values()}
         for name, value in vars(module).items():
             if isinstance(value, GENERATORS) and id(value) not in known:
                 self._adopt(f"{module.__name__}.{name}", value)
+
+    def _file_of(self, source: Source) -> str:
+        """Return a file that has this very text, for its code to name.
+
+        That is a private copy if the user's file has been edited since. Under the live name, a
+        cache such as Numba's would keep the old code for the new file.
+        """
+        with suppress(OSError):
+            if not source.content or source.path.read_bytes() == source.content:
+                return str(source.path)
+        version = hashlib.sha256(source.content).hexdigest()[:12]
+        return str(self._private_copy(f"{version}/{source.path.name}", source.content))
 
     def _adopt(self, name: str, generator: Any) -> None:
         if not isinstance(generator, random.SystemRandom):
@@ -163,15 +185,41 @@ class UserCode:
             reseed(generator, self._seed + name)
 
     def seed(self, seed: str) -> None:
-        """Seed the generators that the code keeps or will make, and those of compiled code."""
+        """Seed the generators that the code keeps or will make, and those of other libraries."""
         self._seed = seed
         self.entropy.restart(seed)
-        self.seed_compiled_code()
+        self.seed_libraries()
         for name, generator in self.generators.items():
             reseed(generator, seed + name)
 
-    def seed_compiled_code(self) -> None:
-        self.needs_seed |= seed_numba(self._seed) or self.entropy.is_used
+    def seed_libraries(self) -> None:
+        for name in SEEDED_LIBRARIES:
+            self.seed_new_library(name)
+        self.needs_seed |= self.entropy.is_used
+
+    def seed_new_library(self, name: str) -> None:
+        """Seed a module that may have been imported in mid-call, if it has a generator."""
+        if name in SEEDED_LIBRARIES:
+            self.needs_seed |= seed_library(name, self._seed)
+
+    def note_variable(self, name: bytes | str, value: bytes | str) -> None:
+        """Keep for all files an environment variable that a library sets as it is imported."""
+        frame = inspect.currentframe()
+        while frame and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        if frame and (file := frame.f_globals.get("__file__")) and is_installed(Path(file)):
+            self._library_variables[os.fsdecode(name)] = os.fsdecode(value)
+
+    def load_targets(self) -> ProcessSettings:
+        """Import all that the study names, each from the same settings. Returns those."""
+        start = self._start or ProcessSettings.initial()
+        for target in self.targets:
+            start.switch_from(ProcessSettings.current())
+            self.seed_libraries()
+            self.find(target)
+            start = replace(start, environment=start.environment | self._library_variables)
+        start.switch_from(ProcessSettings.current())
+        return start
 
     def find(self, target: str) -> Any:
         """Return the object at `module:attribute`, or in the file `name.pickle`."""
@@ -188,12 +236,16 @@ class UserCode:
 
     def path_of(self, name: str) -> Path:
         """A private copy of a given file, which goes away with this object."""
+        return self._private_copy(name, self.files[name])
+
+    def _private_copy(self, name: str, content: bytes) -> Path:
         self._folder = self._folder or tempfile.TemporaryDirectory(
             prefix="simstudy-", ignore_cleanup_errors=True
         )
         path = Path(self._folder.name, name)
         if not path.exists():
-            path.write_bytes(self.files[name])
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(content)
         return path
 
     def copies(self, names: Iterable[str]) -> dict[str, bytes]:

@@ -1,10 +1,12 @@
 """Which statements of a user's files can affect one of their functions.
 
-A definition counts if the function can reach its name. Any other statement counts always, since it
-may do anything as the file is imported. Code that looks names up makes its whole file count.
+A definition counts if the function can reach its name, also inside a text such as a formula. Any
+other statement counts always, since it may do anything as the file is imported. Code that looks
+names up makes its whole file count.
 """
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
@@ -40,6 +42,13 @@ def _word(node: ast.AST) -> str | None:
     """Return the name that a node uses or defines."""
     words = (getattr(node, field, None) for field in ("id", "attr", "name", "arg"))
     return next((word for word in words if isinstance(word, str)), None)
+
+
+def _names_in_text(node: ast.AST) -> list[str]:
+    """Return the words of a text that may be a formula or a query. One word alone is a key."""
+    text = node.value if isinstance(node, ast.Constant) else None
+    is_expression = isinstance(text, str) and not text.isidentifier()
+    return re.findall(r"[^\W\d]\w*", str(text)) if is_expression else []
 
 
 def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
@@ -164,6 +173,7 @@ class _Reach:
     def _read(self, name: str, statement: ast.stmt) -> None:
         nodes = list(ast.walk(statement))
         owners = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+        remarks = {node.value for node in nodes if isinstance(node, ast.Expr)}
         for node in nodes:
             word = _word(node)
             if word in _LOOKUPS | _REGISTRIES:
@@ -172,6 +182,10 @@ class _Reach:
                 self.add(name, node.id)
             elif isinstance(node, ast.Attribute):
                 self._attributes.add(node.attr)
+            elif node not in remarks:
+                for mentioned in _names_in_text(node):
+                    self.add(name, mentioned)
+                    self._attributes.add(mentioned)
             if word and isinstance(node, ast.Name | ast.Attribute) and node not in owners:
                 self._passed_around.add(word)
             renames = [

@@ -1,8 +1,13 @@
-"""What a user's file may set for the whole process as it is imported."""
+"""What a user's file may set for the whole process as it is imported.
+
+Each file's `Changes` are recorded as it loads. A function then runs with those of its own file and
+of the files that this imports, so that adding another file to a study changes none of its rows.
+"""
 
 import os
 import sys
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -37,6 +42,32 @@ class ProcessSettings:
         errors = {"all": "warn", "under": "ignore"}
         return replace(cls.current(), warning_filters=filters, numpy_errors=errors)
 
+    def with_changes(self, changes: Iterable["Changes"]) -> Self:
+        settings = self
+        for each in changes:
+            kept = [old for old in settings.warning_filters if old not in each.old_filters]
+            environment = settings.environment | each.environment
+            settings = replace(
+                settings,
+                folder=each.folder or settings.folder,
+                environment={name: text for name, text in environment.items() if text is not None},
+                warning_filters=[*each.new_filters, *kept],
+                numpy_errors=settings.numpy_errors | each.numpy_errors,
+            )
+        return settings
+
+    def switch_from(self, active: "ProcessSettings") -> None:
+        """Like `apply`, but quick enough for each call. It leaves the import path alone."""
+        if self.folder != active.folder:
+            with suppress(OSError):
+                os.chdir(self.folder)
+        if self.environment != active.environment:
+            for name in active.environment.keys() - self.environment.keys():
+                os.environ.pop(name, None)
+            os.environ.update(self.environment.items() - active.environment.items())
+        set_warning_filters(self.warning_filters)
+        np.seterr(**self.numpy_errors)
+
     def apply(self) -> None:
         with suppress(OSError):
             os.chdir(self.folder)
@@ -46,3 +77,35 @@ class ProcessSettings:
         sys.path[:] = self.import_path
         set_warning_filters(self.warning_filters)
         np.seterr(**self.numpy_errors)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What the import of one file did to the settings, but for the import path."""
+
+    folder: str | None
+    environment: dict[str, str | None]
+    new_filters: list[Any]
+    old_filters: list[Any]
+    """Those that it removed or moved to the front."""
+    numpy_errors: dict[str, str]
+
+    @classmethod
+    def between(cls, before: ProcessSettings, after: ProcessSettings) -> Self:
+        names = before.environment.keys() | after.environment.keys()
+        then, now = before.warning_filters, after.warning_filters
+        # New filters go in front, so those that it left alone are the longest end in the old order.
+        start = next(
+            at for at in range(len(now) + 1) if now[at:] == [f for f in then if f in now[at:]]
+        )
+        return cls(
+            after.folder if after.folder != before.folder else None,
+            {
+                name: after.environment.get(name)
+                for name in names
+                if after.environment.get(name) != before.environment.get(name)
+            },
+            now[:start],
+            [each for each in then if each not in now[start:]],
+            dict(after.numpy_errors.items() - before.numpy_errors.items()),
+        )

@@ -9,7 +9,7 @@ import pandas as pd
 from simstudy.analysis.current import CELL
 from simstudy.analysis.frames import Analysis
 from simstudy.api.checks.probing import Prober
-from simstudy.api.checks.reuse import Mismatch, changed_packages, check_reuse
+from simstudy.api.checks.reuse import LONGEST_FIT_SECONDS, Mismatch, changed_packages, check_reuse
 from simstudy.api.checks.sampling import reusable_rows, sample_of
 from simstudy.api.checks.trust import REPLICATIONS, Untrusted, check_trust
 from simstudy.engine import patience
@@ -25,7 +25,6 @@ Choice = Literal["redo", "keep"] | None
 SHOWN = 4
 # Among this many rows of each cell, some replications should have all their methods.
 LOOKED_AT = 100
-SKIPPED = "The stored rows were not computed again as a check, since that would be costly."
 
 
 def choice_of(*, redo: bool, keep: bool) -> Choice:
@@ -42,20 +41,18 @@ class Gate:
         self._unchecked: set[int] = set()
         """The scenarios whose code is to be checked once it has rows."""
 
-    def skip_reuse(self, analysis: Analysis) -> None:
-        if any(map(len, reusable_rows(analysis))):
-            self._say(SKIPPED)
-
-    def before_reusing(
-        self, analysis: Analysis, prober: Prober, choice: Choice, *, is_adding: bool
-    ) -> None:
+    def before_reusing(self, analysis: Analysis, prober: Prober, choice: Choice) -> None:
         sample, runs = sample_of(analysis)
         if not runs:
             return
-        verdict = check_reuse(analysis, sample, prober, self._record, is_adding=is_adding)
+        verdict = check_reuse(analysis, sample, prober, self._record)
         self._record["unrepeatable"] += verdict.unrepeatable
-        if not verdict.n_checked:
-            self._say(SKIPPED)
+        if verdict.unchecked:
+            names = ", ".join(analysis.methods[method] for method in verdict.unchecked)
+            self._say(
+                f"No stored row of {names} was computed again as a check, since a fit takes over "
+                f"{LONGEST_FIT_SECONDS / 60:g} minutes or did not end."
+            )
         if not verdict.mismatches:
             return
         now = self._record["versions"] | prober.packages

@@ -8,18 +8,18 @@ from simstudy.engine import evidence
 from simstudy.engine.probes import Probes
 from simstudy.model.batch import Batch
 from simstudy.model.outline import Outline
-from simstudy.model.rows import DIAGNOSTIC, FAILED, VALUE
+from simstudy.model.rows import DIAGNOSTIC, FAILED, NOT_CONVERGED, VALUE
 
 Place = tuple[int, int, int]
 """A row's scenario, method and replication."""
-# It is in brackets, so that no metric has this name.
-HAS_FAILED = "(failed)"
+# These are in brackets, so that no metric has their names.
+HAS_FAILED, UNCONVERGED = "(failed)", "(unconverged)"
 
 
 @dataclass(frozen=True)
 class Outcome:
     values: dict[str, float]
-    """They go by their labels, and HAS_FAILED is among them."""
+    """They go by their labels, and HAS_FAILED and UNCONVERGED are among them."""
     evidence: dict[str, float]
     message: str
 
@@ -77,6 +77,7 @@ class Prober:
                 values = {
                     self._labels.get(k, k): float(columns[VALUE + k][at]) for k in kind.values
                 }
+                values[UNCONVERGED] = float(kind.status == NOT_CONVERGED)
                 outcomes[kind.scenario, kind.method, replication] = Outcome(
                     values | {HAS_FAILED: float(kind.status == FAILED)},
                     {name: float(columns[DIAGNOSTIC + name][at]) for name in kind.diagnostics},

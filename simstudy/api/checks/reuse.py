@@ -11,15 +11,15 @@ import pandas as pd
 from simstudy.analysis.current import CELL, ROW
 from simstudy.analysis.frames import METHOD, SCENARIO, Analysis
 from simstudy.analysis.kept import kept_estimates
-from simstudy.api.checks.probing import HAS_FAILED, Outcome, Place, Prober, is_same
+from simstudy.api.checks.probing import HAS_FAILED, UNCONVERGED, Outcome, Place, Prober, is_same
 from simstudy.model.batch import Batch, Span, kept_for
-from simstudy.model.rows import BY_POSITION, VALUE
+from simstudy.model.rows import BY_POSITION, NOT_CONVERGED, VALUE
 from simstudy.store.provenance import RunRecord
 
 BUDGET_SECONDS = 0.4
 MOST_ROWS = 300
 LONGEST_STEP_SECONDS = 3.0
-# Before rows are added, each method is checked even if it is slow, up to this long.
+# Each method is checked even if it is slow, up to this long.
 LONGEST_FIT_SECONDS = 600.0
 # With other software or another CPU, this share of a cell's SD counts as rounding.
 ROUNDING = 1e-3
@@ -38,7 +38,8 @@ class Mismatch:
 
 @dataclass
 class Verdict:
-    n_checked: int = 0
+    unchecked: list[int]
+    """The methods of which no row was computed again."""
     mismatches: list[Mismatch] = field(default_factory=list)
     unrepeatable: list[tuple[str, str, str]] = field(default_factory=list)
 
@@ -54,21 +55,19 @@ def check_reuse(
     sample: pd.DataFrame,
     prober: Prober,
     now: RunRecord,
-    *,
-    is_adding: bool,
 ) -> Verdict:
     quick = sample[sample["seconds"].cumsum() <= BUDGET_SECONDS].head(MOST_ROWS)
     batches = [Batch(_spans(quick), 2 * BUDGET_SECONDS)] if len(quick) else []
     longest, seconds = LONGEST_STEP_SECONDS, 0.0
     outcomes = prober.compute(batches, longest) if batches else {}
-    if is_adding:
-        left = sample[~sample["method"].isin([method for _, method, _ in outcomes])]
-        left = left[left["seconds"] <= LONGEST_FIT_SECONDS].drop_duplicates("method")
-        if len(left):
-            slow = [Batch([span], math.inf) for span in _spans(left)]
-            longest, seconds = max(60.0, 10 * left["seconds"].max()), left["seconds"].sum()
-            outcomes |= prober.compute(slow, longest, seconds)
-            batches += slow
+    # The budget is spent on the quick methods, so each of the others gets a row of its own.
+    left = sample[~sample["method"].isin([method for _, method, _ in outcomes])]
+    left = left[left["seconds"] <= LONGEST_FIT_SECONDS].drop_duplicates("method")
+    if len(left):
+        slow = [Batch([span], math.inf) for span in _spans(left)]
+        longest, seconds = max(60.0, 10 * left["seconds"].max()), left["seconds"].sum()
+        outcomes |= prober.compute(slow, longest, seconds)
+        batches += slow
     checked = sample[[tuple(place) in outcomes for place in sample[ROW].to_numpy().tolist()]]
     stored = _stored_values(analysis, checked[~checked["is_estimate"]])
     stored |= _scored_values(analysis, checked[checked["is_estimate"]], prober, longest)
@@ -88,7 +87,7 @@ def check_reuse(
     mismatches = [m for m in mismatches if (m.runs[0], keys[m.method], m.name) not in known]
     unrepeatable = prober.unrepeatable(batches, outcomes, longest, seconds) if mismatches else set()
     return Verdict(
-        len(outcomes),
+        sorted(set(sample["method"]) - {method for _, method, _ in outcomes}),
         [each for each in mismatches if (each.method, each.name) not in unrepeatable],
         sorted(
             {
@@ -107,12 +106,17 @@ def _spans(rows: pd.DataFrame) -> list[Span]:
 def _stored_values(analysis: Analysis, rows: pd.DataFrame) -> dict[Place, Values]:
     found = {}
     labels = sorted(name.removeprefix(VALUE) for name in analysis.current.values)
-    names = ["replication", *(VALUE + label for label in labels)]
+    names = ["replication", "note", *(VALUE + label for label in labels)]
+    statuses = analysis.current.notes["status"]
     for (scenario, method), group in rows.groupby(CELL):
         cell = scenario * len(analysis.methods) + method
         columns = analysis.current.rows.at(cell, group["replication"].to_numpy(), names)
-        for replication, *values in zip(*(columns[name].tolist() for name in names), strict=True):
-            found[scenario, method, replication] = dict(zip(labels, values, strict=True))
+        for replication, note, *values in zip(
+            *(columns[name].tolist() for name in names), strict=True
+        ):
+            found[scenario, method, replication] = dict(zip(labels, values, strict=True)) | {
+                UNCONVERGED: float(statuses[note] == NOT_CONVERGED)
+            }
     return found
 
 
@@ -167,7 +171,10 @@ def _compare(
             not is_exact and is_same(then, now, _rounding(analysis, place, name, then))
         ):
             continue
-        found[name] = f"{title}: {name} was {then:.10g}, and is now {now:.10g}"
+        change = f"{name} was {then:.10g}, and is now {now:.10g}"
+        if name == UNCONVERGED:
+            change = "it had converged, and now does not" if now else "it converges only now"
+        found[name] = f"{title}: {change}"
     return found
 
 

@@ -163,7 +163,7 @@ def main(scratch: str) -> None:
     lazy_globals = LazyGlobals()
     watcher = Watcher(program, Path(scratch), reporter.tell, reporter.wait)
     patches.watch_loading(
-        reporter.begin_loading, reporter.end_loading, program.code.seed_compiled_code, UserCode
+        reporter.begin_loading, reporter.end_loading, program.code.seed_new_library, UserCode
     )
     patches.send_functions_by_value()
     patches.watch_generator_reads(lazy_globals.notice_read)
@@ -172,7 +172,7 @@ def main(scratch: str) -> None:
     if Path(program.working_folder).is_dir():
         os.chdir(program.working_folder)
     program.code.work_in(Path(scratch))
-    listeners = watcher.listeners()
+    listeners = watcher.listeners() | {"os.putenv": program.code.note_variable}
     patches.watch_events(listeners)
     with isolated(program, lazy_globals) as isolation:
         listeners["os.chdir"] = lambda _: setattr(isolation, "has_moved", True)
