@@ -76,6 +76,9 @@ def test_any_container_with_names_is_matched_by_name(named):
         (Estimate([1, 2], se=Pair(1, 1), df={"a": 5, "b": 6}), 0, "se has .'b', 'a'. where df"),
         (Estimate(pd.Series([0, 1, 1]).value_counts()), [1, 2], "out of order: .'1', '0'."),
         (Estimate(pd.Series([1.0, 2.0])[::-1]), [1, 2], "out of order"),
+        (Estimate(pd.Series([1, 2])[::-1], se=pd.Series([3, 4])), 0, "se has no names, and the"),
+        (Estimate(pd.Series([1, 2]), se=pd.Series([3, 4])[::-1]), 0, "estimate has no names"),
+        (Estimate(1, converged="False"), 0, "not 'False'"),
         (Estimate(pd.Series([1, 2], ["a", "a"])), 0, "has a name twice"),
         (Estimate(1.0), {"a": 1, "b": 2}, "the truth names"),
         (Estimate({"a": 1}, converged={"b": True}), 0, "converged names .'b'."),
@@ -409,3 +412,80 @@ def method(data, setup): return {"x": data}
     names = {key: f"m.py:{name}" for key, name in (("experiment", "generate"), ("setup", "setup"))}
     rows = run(names | {"methods": "m.py:method", "replications": 3}).replications
     assert rows["seconds"].min() < 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("coords", [{"i": ["b", "a"]}, {"term": ("i", ["b", "a"]), "day": 3}])
+def test_an_xarray_is_matched_by_its_labels(coords):
+    import xarray
+
+    se = xarray.DataArray([2.0, 1.0], dims="i", coords=coords)
+    values = row_of(Estimate({"a": 0, "b": 0}, se=se)).values
+    assert (values["(se) a"], values["(se) b"]) == (1, 2)
+
+
+def test_a_failed_term_is_counted_only_where_it_is_left_out():
+    def method(data, replication):
+        return Estimate(data if replication % 2 else np.nan, se=1)
+
+    study = {"experiment": lambda rng: Sample(rng.normal(), 0), "methods": method}
+    cells = simstudy.run(study, replications=6, figures=False).measures.set_index("measure")
+    counts = cells.loc[["bias", "model_se"], ["n_used", "n_failed"]]
+    assert counts.to_numpy().tolist() == [[3, 3], [6, 0]]
+
+
+def test_errors_scale_with_values_of_any_size():
+    def scaled(data, power):
+        return Estimate(data * 2.0**power, se=2.0**power)
+
+    methods = [{"name": scaled, "label": f"by{p}", "power": p} for p in (0, -300, 300)]
+    study = {"experiment": lambda rng: Sample(rng.normal(), 0), "methods": methods}
+    cells = simstudy.run(study, replications=9, figures=False).measures
+    spreads = cells.query("measure == 'empirical_se'")[["estimate", "mcse"]].to_numpy()
+    np.testing.assert_allclose(spreads / np.exp2([[0], [-300], [300]]), spreads[[0, 0, 0]], 1e-12)
+
+
+def test_differences_keep_a_method_that_has_no_pairs():
+    def broken(data):
+        raise ValueError
+
+    def never(data):
+        return Estimate(data, converged=False)
+
+    sound = {"a": lambda data: Estimate(data), "b": lambda data: Estimate(-data)}
+    methods = {"broken": broken, **sound, "never": never}
+    listed = [{"name": method, "label": label} for label, method in methods.items()]
+    study = {"experiment": lambda rng: Sample(rng.normal(), 0), "methods": listed}
+    results = simstudy.run(study, replications=4)
+    pairs = results.differences("a").set_index("method")["n_pairs"]
+    assert pairs.to_dict() == {"broken": 0, "b": 4, "never": 4}
+    figure = results.plot("estimate", "differences", baseline="a", converged=True)
+    texts = " ".join(each.get_text() for each in figure.findobj(lambda a: hasattr(a, "get_text")))
+    assert "broken" in texts
+    assert "never" in texts
+    for options in ({"baseline": "broken"}, {"baseline": "never", "converged": True}):
+        with pytest.raises(InputError, match=f"same replication as {options['baseline']}"):
+            results.plot("estimate", "differences", **options)
+
+
+def test_a_study_agrees_with_its_own_files_whatever_its_names_and_timings():
+    study = {
+        "experiment": lambda rng, level: Sample(rng.normal(level), level),
+        "methods": lambda data: Estimate(data, diagnostics={"level": 1}),
+        "grid": {"level": [1, 2]},
+        "measures": ["median"],
+    }
+    results = simstudy.run(study, replications=5, figures=False)
+    assert results.compare(results.folder / "summary.csv").agrees
+    verdict = results.compare(results.folder / "measures.csv").verdict
+    assert verdict.startswith("Agrees")
+    assert "2 of timings" in verdict
+
+
+def test_a_level_in_single_precision_is_the_same_level():
+    def method(data):
+        return Estimate(data, lower=data - 9, upper=data + 9, level=np.float32(0.9))
+
+    study = {"experiment": lambda rng: Sample(rng.normal(), 0), "methods": method}
+    cells = simstudy.run(study, replications=3, figures=False).measures.set_index("measure")
+    assert cells.loc["coverage(level=0.9)", "estimate"] == 1

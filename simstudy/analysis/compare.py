@@ -153,6 +153,8 @@ def compare(analysis: Analysis, path: Path) -> Comparison:
             skipped["with no mean"] += 1
         elif isinstance(row.cell, str) or isinstance(subject, str):
             lacked.append(row.cell if isinstance(row.cell, str) else str(subject))
+        elif subject[1] == "seconds" and "seconds" not in analysis.metrics:
+            skipped["of timings, which depend on the machine"] += 1
         elif (row.cell, subject) in records:
             raise InputError(f"{path}, line {row.line}: several values match this row")
         elif (ours := values[subject].get(row.cell)) is None:

@@ -46,6 +46,6 @@ def _paired_with(analysis: Analysis, base: int, selection: Selection) -> pd.Data
 
     wide = analysis.gathered(analysis.metrics, _BLANK, compute, selection)
     is_other = np.arange(len(analysis.counts))[:, None] % len(analysis.methods) != base
-    long = analysis.long(analysis.metrics, wide, (wide["n_pairs"] > 0) & is_other)
+    long = analysis.long(analysis.metrics, wide, analysis.is_shown(analysis.metrics) & is_other)
     long.insert(long.columns.get_loc("metric"), "baseline", analysis.methods[base])
     return long

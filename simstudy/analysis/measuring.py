@@ -123,7 +123,7 @@ def _levels(analysis: Analysis, terms: Sequence[str]) -> list[float]:
     keys = {rows.VALUE + rows.field_key("level", term) for term in terms} & analysis.current.values
     pieces = analysis.stream(*keys) if keys else ()
     found = {level for some in pieces for key in keys for level in pd.unique(some[key]).tolist()}
-    others = {round(level, 9) for level in found if level > 0} - {USUAL_LEVEL}
+    others = {round(level, 7) for level in found if level > 0} - {USUAL_LEVEL}
     return sorted(others)[:MOST_LEVELS]
 
 

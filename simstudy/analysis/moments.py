@@ -43,8 +43,12 @@ def moments(values: pd.DataFrame) -> Moments:
     count, mean, sizes, summed = cells.count, cells.mean, cells.sizes, cells.summed
     with np.errstate(all="ignore"):
         deviations = cells.columns - mean.repeat(sizes, axis=1)
+        # A power of two changes no digit, and keeps the squares of extreme values within range.
+        unit = np.ldexp(0.5, np.frexp(cells.highest - cells.lowest)[1])
+        deviations /= unit.repeat(sizes, axis=1)
         sd = np.sqrt(summed(deviations * deviations) / np.where(count > 1, count - 1, np.nan))
         deviations /= sd.repeat(sizes, axis=1)
+        sd *= unit
         squares = deviations * deviations
         second = summed(squares) / count
         kurtosis = summed(squares * squares) / count / (second * second)

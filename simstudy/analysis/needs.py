@@ -39,7 +39,7 @@ def _finite_width(values: Values, level: float) -> pd.DataFrame:
     return (upper - lower.to_numpy()).replace(np.inf, np.nan)
 
 
-_GIVE_TRUTH = "Return `Sample(data, truth)`, with a truth that has the estimate's names"
+_GIVE_TRUTH = "Return `Sample(data, truth)`, and from the method an Estimate with the truth's names"
 VALUE = Need("value", "", lambda values: values.estimate)
 TRUTH = Need("truth", _GIVE_TRUTH, lambda values: values.truth)
 TRUTH_IF_ANY = Need("truth", _GIVE_TRUTH, lambda values: values.origin)
@@ -104,7 +104,7 @@ def usable(
     if selection.common:
         is_used = is_used & _in_common(values, needs, params)
     is_unconverged = values.is_unconverged & (has_all if selection.converged else is_used)
-    is_failed, is_absent = values.is_failed, ~has_all & ~values.is_failed
+    is_failed, is_absent = ~has_all & values.is_failed, ~has_all & ~values.is_failed
     if selection.common:  # There, one count stands for all else that is left out.
         is_failed, is_absent = ~is_used & ~is_unconverged, np.zeros_like(is_absent)
 

@@ -57,7 +57,10 @@ def read_reference(path: Path, outline: Outline) -> list[Published]:
     sheet = read_sheet(
         str(path), content, _find_header, "header with the columns 'metric' and 'mean'"
     )
-    factors = {column: factor for factor, column in factor_columns(outline).items()}
+    # Our own files put a prefix before a factor whose name another column has.
+    prefixed = (name for name in sheet.header if name not in outline.scenarios[0].levels)
+    taken = {name.removeprefix("factor_") for name in prefixed}
+    factors = {column: factor for factor, column in factor_columns(outline, taken).items()}
     headings = set(map(heading, sheet.header))
     own = _OWN
     if "measure" in headings and ("mean" not in headings or "measure" not in factors):

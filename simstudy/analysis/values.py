@@ -202,7 +202,8 @@ class Values:
         return np.where(np.isnan(limits[0]) | np.isnan(limits[1]), np.nan, levels)
 
     def has_limits_at(self, level: float) -> Array:
-        return self._once(("at", level), lambda: abs(self.limits_level - level) < 1e-9)
+        """A level in single precision is that level too."""
+        return self._once(("at", level), lambda: abs(self.limits_level - level) < 1e-7)
 
     def _limits_at(self, level: float) -> Array:
         ends = np.array([self._field("lower"), self._field("upper")])

@@ -356,7 +356,8 @@ class Results:
         -------
         DataFrame
             A row for each scenario, method and metric, with the mean `difference`, its `sd` and
-            `mcse`, and `n_pairs`.
+            `mcse`, and `n_pairs`. Those of a method that shares no replication with the baseline
+            are blank.
         """
         return without_positions(differences(self._analysis, baseline))
 

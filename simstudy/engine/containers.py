@@ -57,7 +57,7 @@ def entries(name: str, given: Any) -> Entries:
         numbers = [as_number(item) for item in np.ravel(array).tolist()]
     except TypeError:
         raise TypeError(
-            f"{name} must be a number, a vector or a mapping, not {str(given)[:60]}"
+            f"{name} must be a number, a vector or a mapping, not {given!r:.60}"
         ) from None
     return numbers if array.ndim else numbers[0]
 
@@ -65,6 +65,9 @@ def entries(name: str, given: Any) -> Entries:
 def _as_series(given: Any) -> Any:
     """Return a table of one row or column as a Series, and anything else as it is."""
     if hasattr(given, "to_pandas"):  # As in xarray, Polars and PyArrow.
+        if hasattr(given, "coords") and given.ndim == 1 and not given.indexes:
+            labels = [name for name, coordinate in given.coords.items() if coordinate.ndim]
+            given = given.set_index({given.dims[0]: labels}) if labels else given
         given = given.to_pandas()
     if not (hasattr(given, "columns") and hasattr(given, "iloc")):
         return given

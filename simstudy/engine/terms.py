@@ -137,9 +137,11 @@ def _by_term(name: str, given: Entries, terms: list[str]) -> dict[str, float]:
     if len(given) != len(terms):
         raise ValueError(f"{name} has {len(given)} entries, and the estimate {len(terms)}")
     # `value_counts` and `sort_values` give such a Series, whose names could be meant as positions.
-    if name == TRUTH and all(map(str.isdecimal, terms)) and terms != sorted(terms, key=int):
+    # A method knows the order of its own vectors, but a Series with the default index is one too.
+    is_out_of_order = all(map(str.isdecimal, terms)) and terms != sorted(terms, key=int)
+    if is_out_of_order and (name == TRUTH or max(map(int, terms)) < len(terms)):
         raise ValueError(
-            f"{name} has no names, and those of the estimate are out of order: {terms[:5]}"
+            f"{name} has no names, and the terms are out of order: {terms[:5]}; give it names"
         )
     return dict(zip(terms, given, strict=True))
 

@@ -15,7 +15,7 @@ from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER, measure
 from simstudy.analysis.moments import Z_95
 from simstudy.analysis.naming import measure_called, settings_of, title_of
 from simstudy.analysis.needs import ABSENT, LACKS
-from simstudy.analysis.values import EVERY, Selection
+from simstudy.analysis.values import EVERY, Selection, baseline_of
 from simstudy.errors import InputError, unknown
 from simstudy.model.values import digest
 from simstudy.report import layout
@@ -198,8 +198,10 @@ def _for_a_metric(
         yield Asked(metric, "sd", ("sd",))
     elif has_spread and is_first:
         yield Asked(metric, "spread")
-    if is_first and mine["method"].nunique() > 1 and (mine[METHOD] == 0).any():
-        yield Asked(metric, "differences")
+    if is_first and mine["method"].nunique() > 1:
+        paired = differences(analysis)
+        if paired.loc[paired["metric"] == metric, "n_pairs"].any():
+            yield Asked(metric, "differences")
 
 
 def frame_for(analysis: Analysis, comparison: Comparison | None, asked: Asked) -> pd.DataFrame:
@@ -253,8 +255,15 @@ def _with_theory(analysis: Analysis, frame: pd.DataFrame, metric: str) -> pd.Dat
 def _differences(analysis: Analysis, means: pd.DataFrame, asked: Asked) -> pd.DataFrame:
     frame = differences(analysis, asked.baseline, asked.selection)
     frame = frame[frame["metric"] == asked.metric].merge(means[[*_CELL, MARK]], on=_CELL)
+    if not frame["n_pairs"].any():
+        baseline = analysis.methods[baseline_of(analysis.outline, asked.baseline)]
+        raise InputError(
+            f"no method has a value of {asked.metric} in the same replication as {baseline}; "
+            "name another as `baseline`"
+        )
     of_baseline = means[means["method"].isin(frame["baseline"])].set_index(SCENARIO)[MARK]
     both = frame[MARK] + frame[SCENARIO].map(of_baseline).fillna("")
+    both = both.mask(both.eq("") & frame["n_pairs"].eq(0), layout.MARKS[ABSENT][0])
     difference, half = frame["difference"], Z_95 * frame["mcse"]
     ends = {ESTIMATE: difference, LOWER: difference - half, UPPER: difference + half}
     return frame.assign(**ends, **{MARK: ["".join(dict.fromkeys(text)) for text in both]})
