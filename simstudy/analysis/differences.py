@@ -45,7 +45,9 @@ def _paired_with(analysis: Analysis, base: int, selection: Selection) -> pd.Data
         return found | counts | {"difference": found["mean"], "mcse": mcse}
 
     wide = analysis.gathered(analysis.metrics, _BLANK, compute, selection)
-    is_other = np.arange(len(analysis.counts))[:, None] % len(analysis.methods) != base
-    long = analysis.long(analysis.metrics, wide, analysis.is_shown(analysis.metrics) & is_other)
+    cells, is_shown = np.arange(len(analysis.counts)), analysis.is_shown(analysis.metrics)
+    bases = cells - cells % len(analysis.methods) + base
+    both_return = is_shown & is_shown[bases] & (cells != bases)[:, None]
+    long = analysis.long(analysis.metrics, wide, both_return)
     long.insert(long.columns.get_loc("metric"), "baseline", analysis.methods[base])
     return long

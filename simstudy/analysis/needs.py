@@ -104,7 +104,9 @@ def usable(
     if selection.common:
         is_used = is_used & _in_common(values, needs, params)
     is_unconverged = values.is_unconverged & (has_all if selection.converged else is_used)
-    is_failed, is_absent = ~has_all & values.is_failed, ~has_all & ~values.is_failed
+    # What a failed fit still returns is used and marked, but its standard error needs no value.
+    is_failed = values.is_failed & (~has_all | (VALUE in needs))
+    is_absent = ~has_all & ~values.is_failed
     if selection.common:  # There, one count stands for all else that is left out.
         is_failed, is_absent = ~is_used & ~is_unconverged, np.zeros_like(is_absent)
 
