@@ -86,7 +86,7 @@ class BoundFunction:
         late: Mapping[str, Callable[[], Any]],
         rng_position: int | None,
     ) -> None:
-        """Its caller passes the generator at `rng_position`, or with None passes none."""
+        """`rng_position` is where a call has the generator among its arguments, or None."""
         self.name, self.label, self.function = name, label, function
         self.params, self._late = params, dict(late)
         if revision_of(function) is None:

@@ -54,7 +54,7 @@ class Note(NamedTuple):
     fails_all: bool
     """Whether that counts against all its numbers. A term or a study's metric fails by itself."""
     paired_terms: tuple[str, ...]
-    """Its terms, in order, if a truth with no names was paired with them by position."""
+    """The row's terms, in order, if a truth with no names was paired with them by position."""
 
 
 class CurrentRows:

@@ -19,7 +19,7 @@ from simstudy.numeric import Array
 # Working columns have names that no factor can have.
 CAVEATS, MISSING = "(caveats)", "(missing)"
 ABSENT = "(absent)"
-"""It counts the replications that did not fail, and yet lack what a number needs."""
+"""The column that counts replications that did not fail, and yet lack what a number needs."""
 MARKED = ["n_not_converged", CAVEATS, "n_failed", ABSENT, MISSING]
 LACKS = "(lacks)"
 """The first `Need` that some replications of the cell lack, or all if the cell is blank."""
@@ -28,7 +28,7 @@ LACKS = "(lacks)"
 @dataclass(frozen=True)
 class Need:
     what: str
-    """It follows "has no". This text and the next may name the measure's parameters in braces."""
+    """The words after "has no". These and `advice` may name a measure's parameters in braces."""
     advice: str
     numbers: Callable[..., pd.DataFrame] | None = None
     """Given the `Values` and the parameters that it names, it is blank where they lack this."""

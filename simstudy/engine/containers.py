@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 Entries = float | list[float] | dict[str, Any]
-"""One number, a vector, or items by name. Those are read later, since only some may be numbers."""
+"""A number, a vector, or items by name. Named items are read later, as some may be no numbers."""
 MOST_DEPTH = 6
 
 

@@ -162,7 +162,7 @@ class Outline(Record):
     fingerprints: int = 1
     """The format in whose way its code is fingerprinted."""
     format: int = 2
-    """That of the release that ran it, or 2 for an earlier one. See analysis/format2.py."""
+    """The format of the release that ran the study, and at least 2. See analysis/format2.py."""
 
     @property
     def most_replications(self) -> int:

@@ -87,7 +87,7 @@ class Changes:
     environment: dict[str, str | None]
     new_filters: list[Any]
     old_filters: list[Any]
-    """Those that it removed or moved to the front."""
+    """The warning filters that the import removed or moved to the front."""
     numpy_errors: dict[str, str]
 
     @classmethod

@@ -40,7 +40,7 @@ MAX_WRITTEN = 1000
 class _Seen:
     stamp: tuple[int, int]
     fingerprint: str
-    """That of the content which the code has used, or CHANGED if it has used several."""
+    """The fingerprint of the content that the code has used, or CHANGED if it used several."""
     latest: str
     """The fingerprint at the last look."""
     readers: set[str] = field(default_factory=set)

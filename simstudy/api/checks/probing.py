@@ -19,7 +19,7 @@ HAS_FAILED, UNCONVERGED = "(failed)", "(unconverged)"
 @dataclass(frozen=True)
 class Outcome:
     values: dict[str, float]
-    """They go by their labels, and HAS_FAILED and UNCONVERGED are among them."""
+    """The row's values by their labels, along with HAS_FAILED and UNCONVERGED."""
     evidence: dict[str, float]
     message: str
 

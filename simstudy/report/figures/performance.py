@@ -160,7 +160,7 @@ def _zip(ax: Axes, part: pd.DataFrame, level: float, low: float, high: float) ->
 
 
 def tradeoff(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: float | None) -> Figure:
-    """It has a point for each method. Beyond a few scenarios, that is its mean rank in them."""
+    """Draw each method's value against its time. Beyond a few scenarios, draw its mean rank."""
     split = _factors(analysis, frame)
     if frame[SCENARIO].nunique() > MAX_TRADEOFFS:
         frame, n_scenarios = _ranked(analysis, frame, ideal)
