@@ -36,6 +36,8 @@ _OUR_COLUMNS = {
 }
 # Working columns have names that no factor can have.
 SCENARIO, METHOD, IS_RATE = "(scenario)", "(method)", "(is rate)"
+UNPUBLISHED = [CAVEATS, ABSENT, MISSING, IS_RATE, LACKS]
+"""The working columns of a cell that summary.csv and measures.csv leave out."""
 LEFT_OUT: dict[str, Any] = dict.fromkeys(MARKED[:-1], 0) | {LACKS: None}
 """What `needs.usable` says of each cell, as it stands for one with no rows."""
 _BLANK: dict[str, Any] = dict.fromkeys(MOMENTS, np.nan) | {"n_used": 0, IS_RATE: False}
@@ -222,8 +224,7 @@ class Analysis:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        working = [CAVEATS, ABSENT, MISSING, IS_RATE, LACKS]
-        return without_positions(self.cells).drop(columns=working)
+        return without_positions(self.cells).drop(columns=UNPUBLISHED)
 
     def quantiles(
         self, metric: str, shares: dict[str, float], selection: Selection

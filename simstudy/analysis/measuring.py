@@ -12,12 +12,13 @@ from simstudy.analysis.frames import (
     LEFT_OUT,
     METHOD,
     SCENARIO,
+    UNPUBLISHED,
     Analysis,
     exported,
 )
 from simstudy.analysis.measures import MEASURES, evaluate
 from simstudy.analysis.naming import is_general, measure_called
-from simstudy.analysis.needs import ABSENT, CAVEATS, LACKS, MISSING, RETURNED, VALUE, usable
+from simstudy.analysis.needs import LACKS, RETURNED, VALUE, usable
 from simstudy.analysis.values import EVERY, USUAL_LEVEL, Selection, Values, other_numbers
 from simstudy.errors import InputError, unknown
 from simstudy.model import rows
@@ -171,5 +172,5 @@ def measures_table(analysis: Analysis) -> pd.DataFrame:
     frame["(order)"] = pd.Index(numbers_of(analysis)).get_indexer(frame["metric"])
     frame = frame.sort_values([SCENARIO, METHOD, "(order)"], kind="stable", ignore_index=True)
     names = {MEASURE: "measure", ESTIMATE: "estimate", LOWER: "lower", UPPER: "upper"}
-    working = ["(order)", IS_RATE, IS_RETURNED, CAVEATS, ABSENT, MISSING, LACKS]
+    working = ["(order)", IS_RETURNED, *UNPUBLISHED]
     return exported(frame.drop(columns=working), names)

@@ -53,11 +53,12 @@ def terms_of(estimate: Estimate, truth: Any, *, has_warned: bool) -> Terms:
         problems = {NO_TERMS: "the value is nan, and there is no interval or p-value"}
         return Terms(problems=problems, has_converged=_all_true(flags, has_warned))
 
-    found, names = Terms(), _names([*fields.items(), ("converged", flags)], None)
+    stated_fields = [*fields.items(), ("converged", flags)]
+    found, names = Terms(), _names(stated_fields, None)
     truths: dict[str, float] = {}
     try:
         known = entries(TRUTH, truth)
-        with_truth = _names([*fields.items(), ("converged", flags)], known)
+        with_truth = _names(stated_fields, known) if isinstance(known, dict) else names
         truths, names = _by_term(TRUTH, known, with_truth), with_truth
         if isinstance(known, list) and len(names) > 1 and names != _unnamed(len(names)):
             found.values[BY_POSITION] = 1.0
