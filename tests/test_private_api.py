@@ -137,13 +137,20 @@ def test_built_ins_need_none(cache):
     [
         ("randbits", {"methods": "m.py:unseeded"}, "cannot seed a generator that is made with no"),
         ("unused randbits", {"methods": "m.py:unseeded"}, "cannot seed a generator"),
-        ("_coerce_to_uint32_array", {"experiment": "m.py:seeded"}, "cannot see whether m.py:seed"),
-        ("_helperlib", {"experiment": "compiled.py:seeded"}, "cannot see whether compiled.py"),
     ],
 )
-def test_what_can_no_longer_be_seeded_or_seen_is_refused(name, changes, message):
+def test_what_can_no_longer_be_seeded_is_refused(name, changes, message):
     done = run_without(name, toy(methods="m.py:first") | changes)
     assert (done.returncode, message in done.stderr, stored_rows("out")) == (2, True, 0)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "file"), [("_coerce_to_uint32_array", "m.py"), ("_helperlib", "compiled.py")]
+)
+def test_a_seed_that_can_no_longer_be_seen_shows_in_the_data(name, file):
+    done = run_without(name, toy(methods="m.py:first", experiment=f"{file}:seeded"))
+    assert "Every replication has the same data" in done.stdout
 
 
 @slow

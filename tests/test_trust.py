@@ -193,8 +193,6 @@ def test_a_value_that_cannot_repeat_is_allowed_and_named():
     "code",
     [
         "def generate(rng, n): return np.arange(n)",
-        "def generate(rng, n): return np.random.default_rng(0).random(n)\n"
-        "def method(data, rng): return {'x': rng.choice(data) < 2}",
         "def generate(rng, n): return np.zeros(n)\n"
         "def method(data, rng): return {'x': np.random.default_rng().random() < 1e-9}",
         "def generate(rng, n, replication): np.random.seed(replication); return np.random.rand(n)",

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from simstudy.analysis import staleness
+from simstudy.analysis import pairing, staleness
 from simstudy.model.outline import Outline
 from simstudy.model.rows import (
     BY_POSITION,
@@ -77,6 +78,22 @@ class CurrentRows:
         """The columns of the metrics, the terms and the terms' fields."""
         self.terms = {key for key in keys if field_key("truth", key) in keys}
         self._stored_as |= {name: name for name in diagnostics}
+        self._first_runs: pd.Series | None = None
+        """For each replication whose data did not repeat, the oldest run whose rows count."""
+        self.unpaired_runs: set[str] = set()
+        """The runs that made rows which are left out for that reason."""
+        self._sort(ends)
+        n_methods = len(outline.methods)
+        may_be_unpaired = pairing.COLUMN in self._stored_as
+        if may_be_unpaired and len(places := pairing.unpaired(self.rows, n_methods)):
+            pieces = parts.scan(self._read)
+            self._first_runs = pairing.first_runs_to_count(pieces, places, n_methods)
+            self._sort(ends)
+        self.notes = pd.DataFrame(self._notes, columns=Note._fields)
+        self.is_failed = self.notes["failed"].to_numpy(bool)
+        self.is_faulty = self.notes["faulty"].to_numpy(bool)
+
+    def _sort(self, ends: Array) -> None:
         types = _KEYS | {"note": np.int32} | dict.fromkeys(self._stored_as, np.float64)
         self.rows = SortedRows(types, len(ends))
         """A metric's column is VALUE plus its label, and `note` is a position in `notes`."""
@@ -84,14 +101,19 @@ class CurrentRows:
         """For each replication that has only rows that were made in another way, one of those."""
         self.reported: dict[str, bool] = {}
         """The diagnostics that some row has, and whether they are all whole numbers."""
+        self._digests = np.full((2, len(ends)), np.nan)
+        """The least and the greatest digest of each cell."""
+        self._n_digests = np.zeros(len(ends), int)
         self._pairings: dict[int, set[tuple[str, ...]]] = defaultdict(set)
         """For each scenario, the orders of terms that were paired with its truth by position."""
-        self._returned: list[dict[str, None]] = [{} for _ in outline.methods]
-        for bucket in in_buckets(parts.scan(self._read), ends, types | _STALE):
+        self._returned: list[dict[str, None]] = [{} for _ in self.outline.methods]
+        for bucket in in_buckets(self.parts.scan(self._read), ends, types | _STALE):
             self._take(bucket)
-        self.notes = pd.DataFrame(self._notes, columns=Note._fields)
-        self.is_failed = self.notes["failed"].to_numpy(bool)
-        self.is_faulty = self.notes["faulty"].to_numpy(bool)
+
+    @property
+    def has_constant_data(self) -> Array:
+        """Whether each cell has several rows, all with the same data and truth."""
+        return np.asarray((self._n_digests > 1) & (self._digests[0] == self._digests[1]))
 
     @property
     def metrics(self) -> list[list[str]]:
@@ -131,7 +153,7 @@ class CurrentRows:
     def _read(self, part: Part) -> Iterator[Columns]:
         names = [*staleness.COLUMNS, *_NOTE, "seconds", *self._stored_as.values()]
         for batch in part.batches(names):
-            columns = self.judge.judge(batch)
+            columns = self.judged(batch)
             index, found = combinations(batch, _NOTE)
             columns["note"] = np.array([self._note_number(texts) for texts in found])[index]
             for name, stored in {"seconds": "seconds", **self._stored_as}.items():
@@ -139,6 +161,19 @@ class CurrentRows:
             is_ours = columns["cell"] >= 0
             if is_ours.any():
                 yield columns if is_ours.all() else taken(columns, is_ours)
+
+    def judged(self, batch: pa.RecordBatch) -> Columns:
+        """Return what `Judge.judge` says of each row. One that is unpaired is stale too."""
+        rows, first_runs = self.judge.judge(batch), self._first_runs
+        if first_runs is None:
+            return rows
+        places = pairing.places_of(rows, len(self.outline.methods))
+        is_unpaired = rows["run"] < first_runs.reindex(places, fill_value=-1).to_numpy()
+        is_unpaired &= ~np.isnan(numbers_of(batch, pairing.COLUMN))
+        rows["reason"] = np.where(is_unpaired, self.judge.number(pairing.REASON), rows["reason"])
+        rows["can_be_scored"] &= ~is_unpaired
+        self.unpaired_runs.update(self.runs[run]["id"] for run in set(rows["run"][is_unpaired]))
+        return rows
 
     def _note_number(self, texts: tuple[str, ...]) -> int:
         if texts not in self._note_numbers:
@@ -193,7 +228,13 @@ class CurrentRows:
             for pair in pd.unique(scenarios * len(self._notes) + rows["note"]).tolist():
                 scenario, note = divmod(pair, len(self._notes))
                 self._pairings[scenario].add(self._notes[note].paired_terms)
-        for name in (name for name in self._stored_as if name.startswith(DIAGNOSTIC)):
+        if pairing.COLUMN in rows:
+            cells, starts = np.unique(rows["cell"], return_index=True)
+            self._n_digests[cells] += np.add.reduceat(rows[pairing.COLUMN] > 0, starts, dtype=int)
+            for known, end in zip(self._digests, (np.fmin, np.fmax), strict=True):
+                known[cells] = end(known[cells], end.reduceat(rows[pairing.COLUMN], starts))
+        shown = (name for name in self._stored_as if name != pairing.COLUMN)
+        for name in (name for name in shown if name.startswith(DIAGNOSTIC)):
             if len(values := rows[name][~np.isnan(rows[name])]):
                 is_whole = bool(((values == values.round()) & (abs(values) < 2**63)).all())
                 self.reported[name] = self.reported.get(name, True) and is_whole

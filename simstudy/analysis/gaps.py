@@ -103,6 +103,22 @@ def never_returned(analysis: Analysis) -> Iterator[str]:
         yield f"{listed(names)} return{'s' * (len(names) == 1)} no {lack}.{advice}"
 
 
+def constant_scenarios(analysis: Analysis) -> list[int]:
+    """Return the scenarios whose replications all have the same data."""
+    cells = np.flatnonzero(analysis.current.has_constant_data & (analysis.counts > 1))
+    return sorted(set((cells // len(analysis.methods)).tolist()))
+
+
+def constant_data(analysis: Analysis) -> Iterator[str]:
+    if scenarios := constant_scenarios(analysis):
+        more = f" and in {len(scenarios) - 1:,} more" * (len(scenarios) > 1)
+        yield (
+            f"Every replication has the same data at {analysis.outline.name_of(scenarios[0])}"
+            f"{more}, so the Monte Carlo errors there do not cover other data. If that is not "
+            "meant, look for a seed that the generator sets, and draw from `rng`."
+        )
+
+
 def truth_problems(analysis: Analysis) -> Iterator[str]:
     if mispaired := analysis.current.mispaired:
         yield (

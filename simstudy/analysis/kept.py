@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from simstudy.analysis.current import CurrentRows
 from simstudy.model.batch import Span
-from simstudy.model.rows import VALUE, Kept, KeptEstimates
+from simstudy.model.rows import DIAGNOSTIC, DIGEST, VALUE, Kept, KeptEstimates
 from simstudy.numeric import Array
 from simstudy.store.parts import BATCH_BYTES, Part
 from simstudy.store.schema import combinations, numbers_of
@@ -56,7 +56,7 @@ def _read(
     current: CurrentRows, wanted: dict[int, list[Array]], part: Part
 ) -> Iterator[tuple[int, int, Kept]]:
     for batch in part.batches():
-        rows = current.judge.judge(batch)
+        rows = current.judged(batch)
         is_wanted = np.zeros(len(batch), dtype=bool)
         usable = np.flatnonzero(rows["can_be_scored"] & (rows["cell"] >= 0))
         usable = usable[np.argsort(rows["cell"][usable], kind="stable")]
@@ -76,6 +76,7 @@ def _estimates(batch: pa.RecordBatch) -> Iterator[Kept]:
     files = [tuple(json.loads(recipe).get("files", {}).items()) for _, _, recipe, _ in found]
     values: dict[str, Array] = {}
     contents, seconds = batch["estimate"].to_pylist(), batch["seconds"].to_pylist()
+    digests = numbers_of(batch, DIAGNOSTIC + DIGEST).tolist()
     for row, kind in enumerate(index.tolist()):
         form, run, _, metrics = found[kind]
         # A method that returns its own metrics has its estimate in their columns.
@@ -84,4 +85,4 @@ def _estimates(batch: pa.RecordBatch) -> Iterator[Kept]:
                 columns = [numbers_of(batch, VALUE + key) for key in json.loads(metrics)]
                 values[metrics] = np.column_stack(columns).astype("<f8")
             content = values[metrics][row].tobytes()
-        yield Kept(form, content, seconds[row], run, files[kind])
+        yield Kept(form, content, seconds[row], run, files[kind], digests[row])

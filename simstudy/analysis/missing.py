@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,13 +57,13 @@ def is_filled(analysis: Analysis, share: Share) -> bool:
     return bool((analysis.counts == analysis.ends)[is_asked].all())
 
 
-def runs_of(analysis: Analysis, attempt: str) -> list[int]:
-    """Return the position of the run `attempt`, and those of the jobs that it has submitted."""
+def runs_of(analysis: Analysis, attempt: Collection[str]) -> list[int]:
+    """Return the positions of the runs with these ids, and of the jobs that they have submitted."""
     runs = enumerate(analysis.current.runs)
-    return [index for index, run in runs if attempt in (run["id"], run.get("submitted_by"))]
+    return [at for at, run in runs if run["id"] in attempt or run.get("submitted_by") in attempt]
 
 
-def spans(analysis: Analysis, share: Share, attempt: str) -> Iterator[Span]:
+def spans(analysis: Analysis, share: Share, attempt: Collection[str]) -> Iterator[Span]:
     """Yield what is missing. A faulty row is tried again, unless it is from `attempt`'s runs."""
     numbers = np.arange(analysis.wanted.max())
     has_rows = analysis.counts.reshape(-1, len(analysis.methods)).sum(axis=1) > 0

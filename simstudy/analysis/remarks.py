@@ -55,6 +55,7 @@ def compares_on_common(analysis: Analysis) -> bool:
 def _gaps(analysis: Analysis) -> Iterator[str]:
     yield from gaps.blank_cells(analysis)
     for find, kind in (
+        (gaps.constant_data, ""),
         (gaps.never_returned, "such methods"),
         (gaps.absent_values, "such values"),
         (gaps.absent_fields, "such values"),

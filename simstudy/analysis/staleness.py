@@ -10,13 +10,22 @@ import pyarrow as pa
 from simstudy import software
 from simstudy.model.batch import SCORING
 from simstudy.model.outline import Fingerprints, History, Outline, Recipe
-from simstudy.model.rows import TIMED_OUT
+from simstudy.model.rows import DIAGNOSTIC, DIGEST, TIMED_OUT
 from simstudy.store.inventory import Group, Inventory
 from simstudy.store.provenance import RunRecord
-from simstudy.store.schema import combinations
+from simstudy.store.schema import combinations, numbers_of
 from simstudy.store.sorting import Columns
 
-COLUMNS = [*Group._fields, "run", "fit_run", "form", "status", "message", "replication"]
+COLUMNS = [
+    *Group._fields,
+    "run",
+    "fit_run",
+    "form",
+    "status",
+    "message",
+    "replication",
+    DIAGNOSTIC + DIGEST,
+]
 
 
 def _changed_code(then: Fingerprints, now: Fingerprints, history: History) -> Iterator[str]:
@@ -61,11 +70,12 @@ class Judge:
             outline.cell(*places[i]): i for i in np.flatnonzero(~self.is_excluded).tolist()
         }
         self.has_user_code = np.array([outline.has_user_code(*place) for place in places])
+        self._has_users_data = np.array([outline.scenarios[s].has_user_code for s, _ in places])
         self._runs = {run["id"]: index for index, run in enumerate(runs)}
         self._reasons = {"": 0}
         # The last entry of each is for a run that is not among `runs`.
         discarded = (outline.history.discarded.get(run["id"], "") for run in runs)
-        self._discarded = np.array([*map(self._number, discarded), 0])
+        self._discarded = np.array([*map(self.number, discarded), 0])
         self._draws_alike = np.array([*(software.draws_alike(r["versions"]) for r in runs), False])
         self.verdict = cache(self._verdict)
 
@@ -74,7 +84,8 @@ class Judge:
         """The text of each reason, by its number. The first is empty."""
         return list(self._reasons)
 
-    def _number(self, reason: str) -> int:
+    def number(self, reason: str) -> int:
+        """Return a reason's position in `reasons`."""
         return self._reasons.setdefault(reason, len(self._reasons))
 
     def _verdict(self, cell: str, recipe: str) -> tuple[int, int, int]:
@@ -85,7 +96,7 @@ class Judge:
         wanted = outline.recipe(*divmod(position, len(outline.methods)), {})
         to_fit = next(_reasons_to_fit(stored, wanted, outline.history), "")
         to_score = next(_reasons_to_score(stored, outline), "")
-        return position, self._number(to_fit), self._number(to_score)
+        return position, self.number(to_fit), self.number(to_score)
 
     def judge(self, batch: pa.RecordBatch) -> Columns:
         """Say of each row whose it is, its `reason` to be stale, and whether it `can_be_scored`.
@@ -108,6 +119,9 @@ class Judge:
         if to_score.any():
             index, found = combinations(batch, ["form", "status", "message"])
             is_kept = np.array([bool(form) for form, _, _ in found])[index]
+            # A digest will show whether a user's data repeat. Ours do, with the same libraries.
+            has_digest = numbers_of(batch, DIAGNOSTIC + DIGEST) > 0
+            is_kept &= np.where(self._has_users_data[cell], has_digest, self._draws_alike[fit_run])
             # No metric would have kept such a fit from passing the timeout.
             stands = [s == TIMED_OUT and f": {SCORING} " not in text for _, s, text in found]
             to_score = np.where(np.array(stands)[index], 0, to_score)
@@ -119,5 +133,5 @@ class Judge:
             "run": run,
             "fit_run": fit_run,
             "reason": np.where(to_fit > 0, to_fit, to_score),
-            "can_be_scored": is_kept & (to_fit == 0) & (to_score > 0) & self._draws_alike[fit_run],
+            "can_be_scored": is_kept & (to_fit == 0) & (to_score > 0),
         }

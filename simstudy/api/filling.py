@@ -1,6 +1,6 @@
 """One pass over a study: check what is stored, and compute until nothing is missing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -54,10 +54,12 @@ class Request:
 
 
 def fill(request: Request) -> Analysis:
-    """Make passes until one has seen no file change."""
+    """Make passes until one has seen no file change, and has left no rows unpaired."""
+    attempt: list[str] = []
     with request.interrupts.caught():
         for _ in range(MOST_PASSES):
-            this = Pass(request)
+            this = Pass(request, attempt)
+            attempt = this.attempt
             try:
                 analysis = this.fill()
                 request.interrupts.check()
@@ -65,9 +67,16 @@ def fill(request: Request) -> Analysis:
                 if this.has_begun and not request.shard:
                     open_results(request.folder.path, request.say).report(figures=False)
                 raise
+            if this.is_unpaired:
+                continue
             if not this.changed_files:
                 return analysis
             request.say(f"{', '.join(this.changed_files[:5])} changed during the run.")
+    if this.is_unpaired:
+        raise RunError(
+            "the data do not repeat, and some replications could not be fitted by all methods in "
+            "one go. Draw from the generator's `rng`"
+        )
     raise RunError(
         f"{this.changed_files[0]} keeps changing, or the workers have another copy of it than this "
         "machine. The rows that used it are left out"
@@ -75,15 +84,18 @@ def fill(request: Request) -> Analysis:
 
 
 class Pass:
-    """It ends early if a file changes while the code uses it, since runners may have cached it."""
+    """It ends early if a file changes while the code uses it, or if its data do not repeat."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, earlier: Sequence[str] = ()) -> None:
+        """`earlier` is the `attempt` of the same command's last pass."""
         self._request, study, folder = request, request.study, request.folder
         survey = Survey.of(folder)
         self._analysis = survey.analysis(survey.outline_of(study))
         self._recorder = Recorder(study, folder, [run["id"] for run in survey.runs], request.shard)
         self._record = self._recorder.record
         self._record["renamed"] = self._analysis.outline.history.renamed
+        self.attempt = [*earlier, request.submitted_by or self._record["id"]]
+        """The ids of the runs whose failed rows are not tried again."""
         if request.submitted_by:
             self._record["submitted_by"] = request.submitted_by
         self._gate = Gate(study, self._record, request.say)
@@ -116,6 +128,8 @@ class Pass:
         self.has_begun = False
         """Whether the checks were passed, and the folder holds this study."""
         self.changed_files: list[str] = []
+        self.is_unpaired = False
+        """Whether its data differed from stored rows', so that all must be fitted again."""
 
     def fill(self) -> Analysis:
         try:
@@ -176,6 +190,9 @@ class Pass:
             if changed := self._recorder.changed_files(self._analysis.outline.history):
                 self.changed_files = changed
                 return
+            if self._record["id"] in self._analysis.current.unpaired_runs:
+                self.is_unpaired = True
+                return
             self._refill()
         self._gate.after_storing(self._analysis, Prober(self._analysis.outline, self._on_workers))
         # The report names these values, also if no row was computed after they were found.
@@ -208,8 +225,7 @@ class Pass:
         self._analysis = survey.analysis(survey.outline_of(self._request.study))
 
     def _refill(self) -> None:
-        attempt = self._request.submitted_by or self._record["id"]
-        self._missing = list(missing.spans(self._analysis, self._request.share, attempt))
+        self._missing = list(missing.spans(self._analysis, self._request.share, self.attempt))
         self._queue.refill(self._missing, missing.longest_successes(self._analysis))
 
     def _on_workers(self, work: Queue | Probes) -> None:

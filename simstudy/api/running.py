@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from simstudy.analysis import missing, remarks
+from simstudy.analysis import gaps, missing, remarks
 from simstudy.analysis.frames import Analysis
 from simstudy.analysis.share import Share, read_shard
 from simstudy.api.batch.chain import refuse_if_submitted
@@ -145,6 +145,8 @@ def run(
             )
         if analysis.n_failed:
             say(remarks.first_failure(analysis))
+        for line in gaps.constant_data(analysis):
+            say(line)
         results = Results(folder, lambda: analysis, share)
         if shard and not missing.is_filled(analysis, asked):
             say(_after_shard(analysis))

@@ -1,47 +1,25 @@
 """What a probe's rows tell besides their values: the data, and where their randomness is from."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from simstudy import patches
+from simstudy.engine.digests import numbers_in, rough_bytes
 from simstudy.engine.replication import Observer
-from simstudy.experiment import Sample
 from simstudy.functions import Function
+from simstudy.model.batch import SETTING_UP
 from simstudy.model.rows import Row
-from simstudy.usercode.generators import can_see_all_seeds, global_states
+from simstudy.usercode.generators import global_states
 
-# Each is a diagnostic of a probe's rows, behind the name of the stage DRAWING or FITTING.
+# Each is a diagnostic of a probe's rows, behind the name of its stage.
 RESULT = ": a checksum of the numbers that it returned"
 VARIETY = ": how many different numbers are among the first that it returned"
 USED_RNG = ": whether it used its rng"
 SEEDS = ": a checksum of the seeds of the generators that it made, or 0"
 GLOBALS = ": a checksum of the global generators that it moved, or 0"
-# It is 0 if a private part of NumPy or Numba has changed, so that SEEDS or GLOBALS may miss a seed.
-SEES_SEEDS = "the seeds that it sets would show"
 # A row that the supervisor made, for a crash or a timeout, lacks this one.
 IS_WITNESSED = "it came to its end"
-MAX_ITEMS = 10_000
-
-
-def _numbers(value: object, depth: int = 0) -> Iterator[NDArray[Any]]:
-    """Yield the arrays and fractions in `value`. Other things may be ids, or hold caches."""
-    if isinstance(value, Sample):
-        value = value.data
-    if hasattr(value, "to_numpy") and hasattr(value, "select_dtypes"):
-        value = value.select_dtypes(["number", "bool"])
-    if isinstance(value, float | np.ndarray) or hasattr(value, "to_numpy"):
-        if (array := np.asarray(value)).dtype.kind in "biufc":
-            # Some libraries round otherwise when an array lies at another address.
-            with np.errstate(all="ignore"):
-                rounded = array.astype(np.float32) if array.dtype.kind == "f" else array
-            yield rounded.ravel()
-    elif isinstance(value, list | tuple | Mapping) and depth < 4:
-        for item in list(value.values() if isinstance(value, Mapping) else value)[:MAX_ITEMS]:
-            yield from _numbers(item, depth + 1)
 
 
 def _checksum(value: object) -> float:
@@ -55,8 +33,9 @@ def _position(rng: Any) -> object:
 class Witness(Observer):
     """Adds the evidence to each row, and passes everything on to another observer."""
 
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(self, observer: Observer, now: Mapping[str, Any]) -> None:
+        """`now` is the program's, which has the setup."""
+        self._observer, self._now = observer, now
         self._evidence: dict[str, float] = {}
 
     def wrap(self, stage: str, function: Function) -> Function:
@@ -65,7 +44,7 @@ class Witness(Observer):
             position, states = _position(arguments[-1]), global_states(with_numba=True)
             with patches.seeds_noted(seeds.append):
                 result = function(*arguments)
-            arrays = list(_numbers(result))
+            arrays = list(numbers_in(result))
             moved = [state for state in global_states(with_numba=True) if state not in states]
             self._evidence |= {
                 stage + RESULT: _checksum(b"".join(array.tobytes() for array in arrays)),
@@ -82,6 +61,8 @@ class Witness(Observer):
         self._observer.begin(methods, replication, stage)
 
     def finish(self, row: Row) -> None:
-        row.diagnostics = {IS_WITNESSED: 1.0, SEES_SEEDS: float(can_see_all_seeds())}
+        row.diagnostics[IS_WITNESSED] = 1.0
+        if "setup" in self._now:
+            row.diagnostics[SETTING_UP + RESULT] = _checksum(rough_bytes(self._now["setup"]))
         row.diagnostics |= self._evidence
         self._observer.finish(row)

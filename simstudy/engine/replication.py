@@ -12,6 +12,7 @@ import numpy as np
 
 from simstudy.engine import estimates
 from simstudy.engine.containers import as_number, entry, is_finite
+from simstudy.engine.digests import digest_of, rough_bytes
 from simstudy.engine.isolation import (
     FAULTS,
     Isolation,
@@ -28,6 +29,8 @@ from simstudy.functions import RNG, BoundFunction, Function, parameters_of
 from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING, SETTING_UP
 from simstudy.model.rows import (
     CAVEAT,
+    DID_NOT_REPEAT,
+    DIGEST,
     FAILED,
     NO_TERMS,
     NOT_CONVERGED,
@@ -36,8 +39,8 @@ from simstudy.model.rows import (
     field_key,
     is_field,
 )
-from simstudy.model.values import Component, Scenario, Value
-from simstudy.usercode.copying import faithful_copy
+from simstudy.model.values import Component, Scenario, Value, has_user_code
+from simstudy.usercode.copying import copy_as_far_as_possible, faithful_copy
 from simstudy.usercode.program import Program
 
 _WAYS_TO_LOCALS = ("locals", "vars", "eval", "exec", "f_locals", "breakpoint", "set_trace")
@@ -159,6 +162,12 @@ class Replicator:
         self._caveat = caveat and use(caveat, "caveat", program.generator)
         self.kept: Mapping[tuple[int, int], Kept] = {}
         """A method and replication with one of these is scored, and not fitted."""
+        self.verifies_data = True
+        """Whether it is scored only on the data that it was fitted to."""
+        # Our generators repeat their data, as tests hold them to.
+        self._needs_digest = has_user_code(program.makers(scenario))
+        self._shared_data: bytes | None = None
+        """The numbers in the data, once a method has been given a part that cannot be copied."""
         self.keep_estimates = program.keep_estimates
         self._scenario, self._now = scenario, program.now
         isolation.take_warnings()  # What an import warns of belongs to no replication.
@@ -178,30 +187,41 @@ class Replicator:
             observer.begin(self._positions, replication, DRAWING)
         try:
             if not problem:
-                trace.data = isolation.call(
-                    use, replication, self._data_streams.generator(replication)
-                )
-            if isinstance(trace.data, Sample):
-                trace.data, trace.truth = trace.data.data, trace.data.truth
+                trace.data, trace.truth = self._draw(replication)
         except Unseeded:
             return self.run(replication)
         except FAULTS as error:
             trace.errors.append(error)
             problem = f"{isolation.program.generator.label}: {describe(error)}"
+        digest = digest_of(trace.data, trace.truth) if self._needs_digest and not problem else None
+        self._shared_data = None
         if isolation.caught:
             shared = shared | isolation.take_warnings()
         for index in self._positions:
             if problem:
                 row = Row(index, replication, FAILED, problem)
+            elif self.kept and digest and self._has_other_data(index, replication, digest):
+                row = Row(index, replication, diagnostics={DIGEST: DID_NOT_REPEAT})
             else:
                 if not is_one_step or trace.rows:
                     observer.begin((index,), replication, FITTING)
                 row = self._row(index, replication, trace)
+                if digest:
+                    row.diagnostics[DIGEST] = digest
                 if shared or isolation.caught or isolation.held:
                     row.warnings = "; ".join(shared | isolation.take_warnings())
             trace.rows.append(row)
             observer.finish(row)
         return trace
+
+    def _draw(self, replication: int) -> tuple[Any, Any]:
+        rng = self._data_streams.generator(replication)
+        drawn = self._isolation.call(self._generator, replication, rng)
+        return (drawn.data, drawn.truth) if isinstance(drawn, Sample) else (drawn, None)
+
+    def _has_other_data(self, method: int, replication: int, digest: float) -> bool:
+        kept = self.kept.get((method, replication))
+        return self.verifies_data and kept is not None and kept.digest != digest
 
     def _set_up(
         self, setup: Component, replication: int, trace: Trace
@@ -237,7 +257,7 @@ class Replicator:
                 isolation.held = dict.fromkeys(texts)
                 row.seconds, row.fit, policy = kept.seconds, (kept.run, kept.files), False
             else:
-                estimate = self._fit(method, row, trace.data)
+                estimate = self._fit(method, row, trace)
                 if isolation.caught:
                     isolation.held = isolation.take_warnings()
             trace.estimates[method.label] = estimate
@@ -265,13 +285,21 @@ class Replicator:
             return Row(index, replication, FAILED, f"{method.label}: {describe(error)}")
         return row
 
-    def _fit(self, method: _Method, row: Row, data: Any) -> Any:
-        call, loaded, given = self._isolation.call, self._observer.loading_seconds, data
+    def _fit(self, method: _Method, row: Row, trace: Trace) -> Any:
+        # The last method may have altered or used up what it shared, so that is drawn again.
+        if self._shared_data is not None:
+            data, truth = self._draw(row.replication)
+            if rough_bytes(data) == self._shared_data:
+                trace.data, trace.truth = data, truth
+        call, data = self._isolation.call, trace.data
+        given = data
         # A user's function gets its own copy, so that it cannot alter what the next one sees.
         if type(data) is np.ndarray and not method.is_builtin and not data.dtype.hasobject:
             given = data.copy("K")
         elif not method.is_builtin:
-            given = faithful_copy(data)
+            given, is_whole = copy_as_far_as_possible(data)
+            self._shared_data = None if is_whole else rough_bytes(data)
+        loaded = self._observer.loading_seconds
         rng = method.unused_rng or method.streams.generator(row.replication)
         estimate = call(method.use, row.replication, given, rng)
         seconds = method.bound.own_seconds or method.use.seconds

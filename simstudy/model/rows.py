@@ -14,6 +14,10 @@ TRIAL = 20
 CAVEAT = "Caveat: this fit "
 # Stored columns for `values` and `diagnostics` start with these.
 VALUE, DIAGNOSTIC = "value:", "diagnostic:"
+# A row of a user's generator has this hidden diagnostic: a digest of its data and truth.
+DIGEST = "(digest)"
+# It stands for the digest in an empty row, which says that a kept estimate's data did not repeat.
+DID_NOT_REPEAT = -1.0
 # A term's estimate is a value under its name. These are values too, and every term has the first.
 FIELDS = ("truth", "se", "lower", "upper", "df", "p_value")
 # A term has these two only where its method has stated them, the second term by term.
@@ -49,6 +53,7 @@ class Kept(NamedTuple):
     seconds: float
     run: str
     files: tuple[tuple[str, str], ...]
+    digest: float
 
 
 KeptEstimates = dict[int, dict[tuple[int, int], Kept]]

@@ -11,12 +11,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
 from types import FunctionType, ModuleType
-from typing import Any, ForwardRef, TypeVar
+from typing import Any, ForwardRef, TypeVar, cast
 
 from simstudy.usercode.generators import shared_generator, shared_index
 
 T = TypeVar("T")
 _IS_PYTHON_CLASS = 1 << 9
+_MOST_DEPTH = 3
 CACHED = type(functools.cache(len))
 
 
@@ -25,14 +26,38 @@ def _picks_its_class(kind: type) -> bool:
     return isinstance(kind.__new__, FunctionType) and not hasattr(kind, "__getnewargs__")
 
 
-def faithful_copy(value: T) -> T:
+def _deep_copy(value: T) -> T:
+    """Like `deepcopy`, but mend the copies that lose their class or an attribute."""
     copies: dict[int, Any] = {}
     copied = deepcopy(value, copies)
     for original in copies.get(id(copies), ()):
         copy, kind = copies.get(id(original), original), type(original)
         if type(copy) is not kind and isinstance(copy, kind) and _picks_its_class(kind):
             copy.__class__ = kind
+        # Arrays and DataFrames drop what was attached to them, such as patsy's `design_info`.
+        if (
+            hasattr(kind, "__array__")
+            and hasattr(original, "__dict__")
+            and hasattr(copy, "__dict__")
+        ):
+            lost = {name for name in vars(original).keys() - vars(copy).keys() if name[0] != "_"}
+            vars(copy).update({name: faithful_copy(vars(original)[name]) for name in lost})
     return copied
+
+
+def copy_as_far_as_possible(value: Any, depth: int = 0) -> tuple[Any, bool]:
+    """Return a deep copy, and whether it is whole. If not, it shares what refuses to be copied."""
+    with suppress(Exception):
+        return _deep_copy(value), True
+    if depth < _MOST_DEPTH and type(value) is dict:
+        return {k: copy_as_far_as_possible(v, depth + 1)[0] for k, v in value.items()}, False
+    if depth < _MOST_DEPTH and type(value) in (list, tuple):
+        return type(value)(copy_as_far_as_possible(v, depth + 1)[0] for v in value), False
+    return value, False
+
+
+def faithful_copy(value: T) -> T:
+    return cast(T, copy_as_far_as_possible(value)[0])
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

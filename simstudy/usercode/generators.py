@@ -31,12 +31,6 @@ def _is_numba_loaded() -> bool:
     return hasattr(sys.modules.get("numba"), "njit")
 
 
-def can_see_all_seeds() -> bool:
-    """Whether a seed that the code sets would show, in `patches.seeds_noted` or `global_states`."""
-    sees_numba = not _is_numba_loaded() or private_api.can_reach_numba_generators()
-    return sees_numba and private_api.can_note_numpy_seeds()
-
-
 def global_states(*, with_numba: bool) -> list[object]:
     """Return a value for each global generator, which changes with each draw from it."""
     numpy_state = pickle.dumps(shared_generator(0).get_state(legacy=False))

@@ -34,7 +34,7 @@ def close(chain: Chain, order: Order, number: int) -> None:
 
 def _review(chain: Chain, order: Order, last: Round) -> Round | None:
     """Return the next round, or write the report and end the submission."""
-    folder, attempt = chain.folder, chain.submission.terms.run
+    folder, attempt = chain.folder, [chain.submission.terms.run]
     with folder.writing(is_alone=False):
         compactor = Compactor(folder.parts)
         compactor.offer(folder.parts.paths())

@@ -13,7 +13,7 @@ from simstudy.analysis.frames import METHOD, SCENARIO, Analysis
 from simstudy.analysis.kept import kept_estimates
 from simstudy.api.checks.probing import HAS_FAILED, UNCONVERGED, Outcome, Place, Prober, is_same
 from simstudy.model.batch import Batch, Span, kept_for
-from simstudy.model.rows import BY_POSITION, NOT_CONVERGED, VALUE
+from simstudy.model.rows import BY_POSITION, DIGEST, NOT_CONVERGED, VALUE
 from simstudy.store.provenance import RunRecord
 
 BUDGET_SECONDS = 0.4
@@ -130,7 +130,10 @@ def _scored_values(
     for kept in kept_estimates(analysis.current, spans):
         batch = Batch([span for span in spans if kept_for([span], kept)], math.inf, kept=kept)
         for place, outcome in prober.compute([batch], longest_step, is_fresh=False).items():
-            if not outcome.values[HAS_FAILED]:
+            # A score on other data says nothing about the code.
+            digest = outcome.evidence.get(DIGEST)
+            is_same_data = digest is None or digest == kept[place[0]][place[1:]].digest
+            if is_same_data and not outcome.values[HAS_FAILED]:
                 found[place] = {k: v for k, v in outcome.values.items() if k != HAS_FAILED}
     return found
 

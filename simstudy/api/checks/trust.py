@@ -8,9 +8,10 @@ import numpy as np
 
 from simstudy import private_api
 from simstudy.api.checks.probing import HAS_FAILED, Outcome, Outcomes, Place, Prober, differences
-from simstudy.engine.evidence import GLOBALS, RESULT, SEEDS, SEES_SEEDS, USED_RNG, VARIETY
+from simstudy.engine.evidence import GLOBALS, RESULT, SEEDS, USED_RNG, VARIETY
 from simstudy.errors import InputError
-from simstudy.model.batch import DRAWING, FITTING, Batch, Span
+from simstudy.model.batch import DRAWING, FITTING, SETTING_UP, Batch, Span
+from simstudy.model.rows import DIGEST
 from simstudy.model.values import Component
 from simstudy.studyfile.study import Study
 
@@ -60,6 +61,8 @@ def check_trust(
     for place, name in differing:
         if unrepeatable.isdisjoint([(place[1], name), (place[1], DATA)]):
             raise Untrusted(_state_message(study, place, name, first[place], second[place]))
+    if len(prober.cpus) == 1:
+        _refuse_changing_setup(study, first, second)
     if study.outline.replications != 1:
         _refuse_resets(study, second, unrepeatable)
     is_whole = all(place in second for span in order for place in _places(span))
@@ -147,39 +150,48 @@ def _refuse_unseeded(study: Study, first: Outcomes, again: Outcomes) -> None:
             )
 
 
+def _refuse_changing_setup(study: Study, first: Outcomes, second: Outcomes) -> None:
+    """Each runner computes a setup for itself, so the rows would mix several fixed designs."""
+    for place in (place for place in first if place in second):
+        pair = first[place], second[place]
+        a, b = (each.evidence.get(SETTING_UP + RESULT) for each in pair)
+        if study.program.setup and a != b and not any(each.values[HAS_FAILED] for each in pair):
+            raise Untrusted(
+                f"{study.program.setup.name} gives another result each time at "
+                f"{study.outline.name_of(place[0])}, and a setup must be the same for every "
+                "replication. Draw from its `rng`, or read what is fixed from a file"
+            )
+
+
 def _refuse_resets(study: Study, outcomes: Outcomes, unrepeatable: set[tuple[int, str]]) -> None:
+    """Refuse a seed that makes the data, or the fits to constant data, the same every time."""
     cells: dict[tuple[int, int], list[Outcome]] = defaultdict(list)
     for (scenario, method, _), outcome in outcomes.items():
         if not outcome.values[HAS_FAILED]:
             cells[scenario, method].append(outcome)
     for (scenario, method), group in cells.items():
-        names = [name for name in group[0].values if (method, name) not in unrepeatable]
-        if len(group) < 2 or any(
-            len({str(each.values.get(n)) for each in group}) > 1 for n in names
-        ):
+        if len(group) < 2:
             continue
-        is_fine_grained = any(round(group[0].values[n], 6) != group[0].values[n] for n in names)
-        sources = {stage: _source(group, stage, is_fine_grained) for stage in (DRAWING, FITTING)}
-        if not any(sources.values()) and not group[0].evidence[SEES_SEEDS]:
-            culprit = _names(study.program.used_by(study.scenarios[scenario], method))
+        names = [name for name in group[0].values if (method, name) not in unrepeatable]
+        has_same_values = all(len({str(each.values.get(n)) for each in group}) == 1 for n in names)
+        # Data that cannot be digested still show their numbers.
+        marks = [DIGEST, DRAWING + RESULT] if has_same_values else [DIGEST]
+        has_same_data = any(len({each.evidence.get(m) for each in group}) == 1 for m in marks)
+        is_fine_grained = has_same_values and any(
+            round(group[0].values[n], 6) != group[0].values[n] for n in names
+        )
+        drawing, fitting = (_source(group, stage, is_fine_grained) for stage in (DRAWING, FITTING))
+        suspects = []
+        if drawing == "fixed" and (has_same_data):
+            suspects = study.program.makers(study.scenarios[scenario])
+        elif has_same_values and drawing is None and fitting == "fixed":
+            suspects = [study.program.methods[method]]
+        if culprit := _names(suspects):
             raise Untrusted(
-                f"every replication at {study.outline.name_of(scenario)} is the same, and with "
-                f"this NumPy and Numba, simstudy cannot see whether {culprit} sets a seed of its "
-                "own. Draw from the function's `rng`, or upgrade simstudy"
+                f"{culprit} sets a seed of its own, so every replication at "
+                f"{study.outline.name_of(scenario)} is the same. Remove the seed, and draw from "
+                "the function's `rng`, which the study's `seed` makes repeatable"
             )
-        if "fixed" in sources.values() and "random" not in sources.values():
-            program, is_in_data = study.program, sources[DRAWING] == "fixed"
-            suspects = (
-                program.makers(study.scenarios[scenario])
-                if is_in_data
-                else [program.methods[method]]
-            )
-            if culprit := _names(suspects):
-                raise Untrusted(
-                    f"{culprit} sets a seed of its own, so every replication at "
-                    f"{study.outline.name_of(scenario)} is the same. Remove the seed, and draw "
-                    "from the function's `rng`, which the study's `seed` makes repeatable"
-                )
 
 
 def _source(group: list[Outcome], stage: str, is_fine_grained: bool) -> str | None:

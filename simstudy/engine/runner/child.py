@@ -98,13 +98,13 @@ def compute(
     deadline = reporter.clock() + batch.time_limit
     for span in batch.spans:
         reporter.scenario = span.scenario
-        witness = Witness(reporter) if batch.is_probe else None
+        witness = Witness(reporter, isolation.program.now) if batch.is_probe else None
         replicate = Replicator(
             isolation, scenarios[span.scenario], span.methods, witness or reporter
         )
         replicate.kept = batch.kept.get(span.scenario, {})
         if witness:
-            replicate.keep_estimates = False
+            replicate.keep_estimates = replicate.verifies_data = False
             replicate.wrap_steps(witness.wrap)
         started, count = reporter.clock(), 0
         for replication in span.replications.tolist():

@@ -190,7 +190,11 @@ def _truths(analysis: Analysis, part: pd.DataFrame) -> Iterator[str]:
 
 
 def _reasons(analysis: Analysis, part: pd.DataFrame) -> Iterator[str]:
-    """Say why cells are blank. The remarks say how to give what they lack."""
+    """Say where the data never vary, and why cells are blank. The remarks say what to do."""
+    if constant := sorted(set(gaps.constant_scenarios(analysis)).intersection(part[SCENARIO])):
+        where = gaps.listed(f"({analysis.outline.name_of(each)})" for each in constant)
+        is_everywhere = len(constant) == part[SCENARIO].nunique()
+        yield f"Every replication has the same data{'' if is_everywhere else f' at {where}'}."
     blank = gaps.explained(analysis, part[part[ESTIMATE].isna()])
     groups = list(blank.groupby(gaps.WHAT, sort=False)["method"])
     for what, methods in groups[:MAX_REASONS]:
