@@ -18,6 +18,11 @@ from simstudy.engine.replication import replicator
 CLEAN = [[1.5, -2], [0.25, 1000], [3, 4]]
 
 
+def short_id(given):
+    """A workbook's first bytes hold the time, and a test's id must be the same in each process."""
+    return "workbook" if given[:2] == b"PK" else repr(given[:24])
+
+
 def workbook(**sheets):
     book, file = openpyxl.Workbook(), io.BytesIO()
     book.remove(book.active)
@@ -68,7 +73,7 @@ TWO_SHEETS = workbook(first=[["x", "y"], [9, 9], [8, 7]], second=[["x", "y"], *C
             notes=[["About"]], data=[["Title"], [], ["day", "x", "y"], *([DAY, *r] for r in CLEAN)]
         ),
     ],
-    ids=lambda content: repr(content[:24]),
+    ids=short_id,
 )
 def test_a_file_gives_the_clean_ones_numbers(content):
     assert read(content) == CLEAN
@@ -152,7 +157,7 @@ def bomb():
         (TWO_SHEETS[:-30] + bytes(30), "neither text nor an .xlsx workbook"),
         (bomb(), "unpacks to over 100 MiB"),
     ],
-    ids=lambda given: repr(given[:24]),
+    ids=short_id,
 )
 def test_a_doubtful_file_is_refused_with_the_cause(content, message):
     with pytest.raises(InputError, match=message):
