@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from simstudy.api.results import Results, load
     from simstudy.api.running import run
     from simstudy.api.status import Status, status
+    from simstudy.api.verification.verifying import Verification, verify
     from simstudy.errors import InputError, RunError
     from simstudy.experiment import Estimate, Experiment, Sample
 
@@ -28,6 +29,7 @@ __all__ = [
     "RunError",
     "Sample",
     "Status",
+    "Verification",
     "cancel",
     "load",
     "merge",
@@ -36,6 +38,7 @@ __all__ = [
     "run",
     "status",
     "submit",
+    "verify",
 ]
 
 # Imported on first use, so that `simstudy --help` and the workers start quickly.
@@ -50,6 +53,7 @@ _HOMES = {
     "RunError": "errors",
     "Sample": "experiment",
     "Status": "api.status",
+    "Verification": "api.verification.verifying",
     "cancel": "api.batch.submitting",
     "load": "api.results",
     "merge": "api.merging",
@@ -58,6 +62,7 @@ _HOMES = {
     "run": "api.running",
     "status": "api.status",
     "submit": "api.batch.submitting",
+    "verify": "api.verification.verifying",
 }
 
 

@@ -51,6 +51,12 @@ def draws_alike(theirs: dict[str, str]) -> bool:
     return all(theirs.get(name) == VERSIONS[name] for name in ("numpy", "scipy"))
 
 
+def software_and_cpu() -> dict[str, str]:
+    """Return what decides the last digits of the outputs."""
+    here = machine()
+    return here["versions"] | {"cpu": here["cpu"], "system": here["system"]}
+
+
 def machine() -> Machine:
     others = {name: version(name) for name in ("pandas", "pyarrow", "distributed")}
     blas = [library for library in threadpool_info() if library["user_api"] == "blas"]

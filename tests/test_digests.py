@@ -59,14 +59,9 @@ def assert_paired_and_scored_on_own_data(results):
 
 @pytest.mark.parametrize(
     ("generator", "n_again"),
-    [
-        ("drifting", 8),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in (("repeating", 0), ("sometimes", 1), ("unreadable", 8))
-        ),
-    ],
+    [("drifting", 8), ("repeating", 0), ("sometimes", 1), ("unreadable", 8)],
 )
+@pytest.mark.slow
 def test_only_replications_whose_data_differ_are_fitted_again(generator, n_again, capsys):
     run(study(generator))
     for methods, metrics in (

@@ -11,7 +11,7 @@ from simstudy.ica import ICA
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-WITH_EXAMPLES = ["study-files", "extending", "results", "measures", "python"]
+WITH_EXAMPLES = ["study-files", "extending", "results", "reuse", "measures", "python"]
 
 
 @pytest.mark.slow

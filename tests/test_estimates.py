@@ -71,7 +71,7 @@ def test_a_new_or_edited_metric_calls_no_method_and_equals_a_fresh_run(workers, 
     ]:
         write("m.py", code)
         results, fitted = fits_during(lambda: run(study(*metrics), workers=workers))  # noqa: B023
-        assert not fitted
+        assert len(fitted) <= 2  # The file has changed, so a row of each cell is checked.
         said = capsys.readouterr().out
         assert f"Scoring 120 kept estimates, with no fit, because {reason}." in said
         assert_same_rows(results, run(study(*metrics), f"fresh-{len(metrics)}"))
@@ -161,7 +161,7 @@ def test_a_precision_run_is_scored_round_by_round(capsys):
 def kept(estimate, policy=True, seconds=0.0):
     row = Row(0, 0, seconds=seconds)
     estimates.keep(row, estimate, (), policy)
-    return row.form and Kept(row.form, row.estimate, 0.0, "", ())
+    return row.form and Kept(row.form, row.estimate, 0.0, "", (), 0.0)
 
 
 def described(value):
@@ -224,7 +224,7 @@ def test_a_stored_form_cannot_name_other_code():
     for name in ("os:system", "simstudy.store.files:os.system"):
         form = f'[["ours", "{name}", ["dict", []]], []]'
         with pytest.raises(ValueError, match="no form of an estimate"):
-            estimates.restored(Kept(form, b"", 0.0, "", ()))
+            estimates.restored(Kept(form, b"", 0.0, "", (), 0.0))
 
 
 def test_auto_keeps_what_is_small_or_was_slow():

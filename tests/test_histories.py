@@ -22,19 +22,24 @@ from support import (
 import simstudy
 
 MODEL = """
-import os, pathlib, time
+import os, pathlib, sys, time
 import numpy as np
 import helper
 
 SHIFT = float((pathlib.Path(__file__).parent / "shift.txt").read_text())
 
-def design(rng): return rng.random()
+HIDDEN = {hidden}
+
+def design(rng): return rng.random() {harmless}
 
 def generate(rng, setup, n, mu):
     time.sleep(float(os.environ.get("TOY_SECONDS", 0)))
     return np.full(n, mu) + setup + SHIFT + {noise} * np.random.default_rng().normal(size=n)
 
 def mean(data, rng): return {{"x": helper.weight() * data.mean()}}
+def slow(data):
+    time.sleep(0.45)
+    return {{"x": data[0] * getattr(sys._getframe(), "f_glo" + "bals")["HID" + "DEN"]}}
 def drawn(data, rng, mu):
     return {{"x": np.random.choice(data) + {offset}, "float": type(mu) is float}}
 def doubled(estimate, truth): return 2 * estimate["x"] + estimate.get("float", 0)
@@ -47,38 +52,50 @@ CHOICES = {
     "mu": [1, 1.0, [1.0, 2]],
     "seed": [0, 1],
     "replications": [4, 9, 40],
-    "methods": [["m.py:mean"], ["m.py:drawn", "m.py:mean"]],
+    "methods": [["mean"], ["drawn", "mean"], ["slow", "mean"], ["slow", "mean"]],
+    "hidden": [1, 2],
+    "harmless": ["", "+ 0", "* 1"],
+    "file": ["m.py", "final.py"],
     "common_random_numbers": [[], ["n"]],
-    "metrics": [None, ["m.py:doubled"]],
+    "metrics": [[], ["doubled"]],
 }
 
 
 def write_project(state):
-    write("m.py", MODEL.format(**state))
+    file = state["file"]
+    write(file, MODEL.format(**state))
     write("helper.py", f"def weight(): return {state['weight']}")
     write("shift.txt", str(state["shift"]))
-    keys = ("seed", "replications", "methods", "common_random_numbers", "metrics")
-    study = {"experiment": "m.py:generate", "setup": "m.py:design"} | {k: state[k] for k in keys}
-    return write("s.yaml", json.dumps(study | {"grid": {"n": [3, 5], "mu": state["mu"]}}))
+    study = {key: state[key] for key in ("seed", "replications", "common_random_numbers")}
+    study |= {"experiment": f"{file}:generate", "setup": f"{file}:design"}
+    study |= {key: [f"{file}:{n}" for n in state[key]] or None for key in ("methods", "metrics")}
+    study |= {"grid": {"n": [3, 5], "mu": state["mu"]}, "renamed": {"m.py": file}}
+    if "slow" in state["methods"]:
+        study |= {"replications": min(state["replications"] // 2, 3)}
+        study |= {"exclude": {"method": "slow", "n": 5}}
+    return write("s.yaml", json.dumps(study))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
-def test_edits_top_ups_kills_and_back_ends_in_any_order(seed):
+def test_edits_renames_overrides_kills_and_back_ends_in_any_order(seed):
     rng = random.Random(seed)
     state = {name: rng.choice(options) for name, options in CHOICES.items()}
     for step in range(8):
-        state |= {name: rng.choice(CHOICES[name]) for name in rng.sample(list(CHOICES), 2)}
+        # Every other step changes only what could pass for the same code.
+        names = ["hidden", "harmless", "file", "offset"] if step % 2 else list(CHOICES)
+        state |= {name: rng.choice(CHOICES[name]) for name in rng.sample(names, 2)}
         file, workers = write_project(state), rng.choice([0, 0, 2])
+        override = rng.choice([{}, {}, {"keep": True}, {"keep": True}, {"redo": True}])
         if rng.random() < 0.4:
             command = [*SIMSTUDY, "run", file, "--out=out", "--no-figures", "--workers=0"]
-            with started(command, TOY_SECONDS="0.05") as process:
+            with started([*command, *(f"--{o}" for o in override)], TOY_SECONDS="0.05") as process:
                 time.sleep(rng.uniform(2, 6))
                 process.send_signal(rng.choice([signal.SIGKILL, signal.SIGTERM]))
                 process.wait(60)
         if rng.random() < 0.7 or step % 4 == 3:
-            results = run(file, workers=workers)
-            assert_same_rows(results, run(file, f"fresh-{step}"))
+            results = run(file, workers=workers, **override)
+            assert_same_rows(results, run(write_project(state | {"file": "m.py"}), f"fresh-{step}"))
             assert_same_rows(results, simstudy.load("out"))
 
 

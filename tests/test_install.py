@@ -1,10 +1,12 @@
 """The package as users get it: built, installed in a new environment, and run somewhere else."""
 
+import json
+import shutil
 import subprocess
 import sys
 
 import pytest
-from support import GIT_USER, ROOT
+from support import GIT_USER, ROOT, toy, write
 
 import simstudy
 from simstudy.api import bundled
@@ -48,3 +50,21 @@ def test_installed_from_a_wheel_and_from_a_git_url(tmp_path):
         assert "could not be drawn" not in said
         assert simstudy.load(name).replications["status"].ne("failed").all()
         assert name == "survival" or (tmp_path / name / "figures" / "drawing-1.png").exists()
+        assert "Verified" in call(command, "verify", name)
+
+    # A reviewer has the folder and our wheel, and lacks the package that the study's code uses.
+    write(
+        "m.py",
+        "import sklearn.covariance as c\ndef f(data): return {'x': c.oas(data[:, None])[0][0, 0]}",
+    )
+    call(command, "run", write("s.yaml", json.dumps(toy(methods="m.py:f"))))
+    shutil.move("results/s", "reviewer/s")
+    call(sys.executable, "-m", "venv", "reviewer/env")
+    call(
+        "reviewer/env/bin/pip",
+        "install",
+        "--find-links=.",
+        "-r",
+        "reviewer/s/study/requirements.txt",
+    )
+    assert "Verified" in call("reviewer/env/bin/simstudy", "verify", "reviewer/s", "--every-row")

@@ -162,6 +162,19 @@ def test_an_error_in_the_jobs_ends_the_chain_with_its_message(slurm):
 
 
 @pytest.mark.slow
+def test_the_jobs_share_the_check_of_a_kept_edit_and_redo_what_differs(slurm):
+    files(toy(methods=["toy.py:mean", "toy.py:jittered"]), jobs=2)
+    run("study.yaml")
+    edited = TOY.replace("data.mean()}", "sum(data) / len(data)}")
+    write("toy.py", edited.replace("by * rng", "(len(data) == 6) + by * rng"))
+    submit(slurm, "--no-figures", "--keep")
+    assert "have finished" in status_at_the_end(slurm)
+    rows, fresh = simstudy.load("out").replications, run("study.yaml", "fresh").replications
+    assert rows["estimate"].tolist() == pytest.approx(fresh["estimate"].tolist())
+    assert rows["run"].eq(1).equals(rows["method"] == "mean")
+
+
+@pytest.mark.slow
 def test_status_shows_the_log_of_jobs_that_cannot_start(slurm):
     files(python="/no/such/python")
     submit(slurm)

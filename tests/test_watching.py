@@ -7,11 +7,12 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BACK_ENDS, cli, made_by_run, run, toy, wait_for, write
+from support import BACK_ENDS, cli, contents, made_by_run, run, toy, wait_for, write
 
 import simstudy
 from simstudy import InputError, RunError
 from simstudy.api.checks import reuse
+from simstudy.store import writer
 
 HEADER = """
 import functools, importlib, importlib.util, os, pathlib, sqlite3, subprocess, sys, tempfile, time
@@ -127,6 +128,26 @@ def test_a_file_that_is_edited_during_a_run_mixes_no_rows(capsys):
     threading.Thread(target=edit).start()
     assert values(run(study, replications=12)) == {100}
     assert "beta.txt changed during the run." in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_file_for_each_replication_takes_room_in_proportion_and_is_still_watched(monkeypatch):
+    monkeypatch.setattr(writer, "FLUSH_SECONDS", 0.1)
+    code = "import time\ndef g(replication): return float(open(f'data/{replication}').read())\n"
+    write("m.py", code + "def f(data): return time.sleep(0.004) or {'x': data}")
+    study, sizes = {"experiment": "m.py:g", "methods": "m.py:f"}, []
+    for count in (200, 2000):
+        for replication in range(count):
+            write(f"data/{replication}", str(replication))
+        run(study, str(count), replications=count)
+        sizes.append(sum(map(len, contents(f"{count}/store").values())))
+    assert sizes[1] < 11 * sizes[0]
+    write("data/150", "-1")
+    assert run(study, "200", replications=200).replications["x"][150] == -1
+    for path in [*Path("200/store/runs").iterdir(), Path("200/provenance.json")]:
+        path.unlink()
+    write("data/150", "-2")
+    assert run(study, "200", replications=200).replications["x"][150] == -2
 
 
 def install(version, value):

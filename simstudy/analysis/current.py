@@ -31,7 +31,7 @@ from simstudy.store.sorting import Columns, SortedRows, in_buckets, taken
 
 CELL = ["scenario", "method"]
 ROW = [*CELL, "replication"]
-_KEYS: dict[str, type] = dict.fromkeys(["cell", "replication", "run", "fit_run"], np.int32)
+_KEYS: dict[str, type] = dict.fromkeys(["cell", "replication", "run", "fit_run", "edits"], np.int32)
 _KEYS["seconds"] = np.float64
 _STALE: dict[str, type] = _KEYS | {"reason": np.int32, "can_be_scored": np.bool_}
 _NOTE = ["status", "message", "warnings", "metrics"]
@@ -143,7 +143,7 @@ class CurrentRows:
         ends = np.zeros(len(self.outline.scenarios) * len(self.outline.methods), np.int64)
         texts = set()
         for group, end in self.inventory.ends.items():
-            cell, to_fit, to_score = self.judge.verdict(group.cell, group.recipe)
+            cell, to_fit, to_score, _ = self.judge.verdict(group.cell, group.recipe)
             if cell >= 0:
                 ends[cell] = max(ends[cell], end)
             if cell >= 0 and not to_fit and not to_score:

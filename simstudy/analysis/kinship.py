@@ -38,6 +38,11 @@ class Holding:
         return found
 
     @property
+    def files(self) -> Fingerprints:
+        """Those that its code was seen to use, and those that it declares."""
+        return self.outline.history.files | self.outline.history.depends
+
+    @property
     def code(self) -> dict[str, bytes]:
         """The copies of the study's code and data."""
         others = (STUDY_FILE, self.outline.reference)
@@ -69,8 +74,13 @@ def differences(lead: Holding, other: Holding) -> Iterator[str]:
         if key not in entries:
             yield f"{other.name} has {description}, and {lead.name} does not"
             continue
-        names = _changed(entries[key][1].code, entry.code)
-        names = [n for n in names if alike.get(f"{n} {entry.code[n]}") != entries[key][1].code[n]]
+        code = entries[key][1].code
+        names = [
+            name
+            for name in _changed(code, entry.code)
+            if alike.get(f"{name} {entry.code[name]}") != code[name]
+            and (name, entry.code[name], code[name]) not in a.history.kept
+        ]
         if not (lead.is_format_1 or other.is_format_1):
             then, now = entries[key][1].conditions, entry.conditions
             names += [name for name in then | now if then.get(name) != now.get(name)]
@@ -78,7 +88,7 @@ def differences(lead: Holding, other: Holding) -> Iterator[str]:
 
 
 def changed_files(first: Holding, second: Holding) -> Iterator[str]:
-    for name in _changed(first.outline.history.files, second.outline.history.files):
+    for name in _changed(first.files, second.files):
         yield f"the file {name} differs between {first.name} and {second.name}"
 
 

@@ -115,7 +115,7 @@ def longest_successes(analysis: Analysis) -> dict[Cell, float]:
 def stale_rows(analysis: Analysis, share: Share) -> Iterator[Columns]:
     """Yield the stale rows that stand where the share lacks one."""
     stale = analysis.current.stale
-    names = ["cell", "replication", "seconds", "run", "fit_run", "reason", "can_be_scored"]
+    names = ["cell", "replication", "seconds", "run", "fit_run", "edits", "reason", "can_be_scored"]
     for rows in stale.stream(stale.counts, names):
         scenarios = rows["cell"] // len(analysis.methods)
         is_wanted = rows["replication"] < analysis.wanted[scenarios]
@@ -144,6 +144,10 @@ def outlook(analysis: Analysis, share: Share) -> list[str]:
             lines.append(f"Scoring {count:,} kept estimates, with no fit, because {reason}.")
         else:
             lines.append(f"Redoing {count:,} because {reason}.")
+            if number in analysis.current.judge.reasons_to_score:
+                lines.append(
+                    "They are fitted again, since they have no estimate that can be scored."
+                )
     if (more := analysis.current.inventory.n_rows - analysis.n_rows) > 0:
         lines.append(f"The folder stores {more:,} more rows: stale, repeated or not asked for now.")
     return lines

@@ -78,6 +78,19 @@ def _unrepeatable(analysis: Analysis) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def _overruled(analysis: Analysis) -> list[str]:
+    positions = {method.key: index for index, method in enumerate(analysis.outline.methods)}
+    examples = {
+        analysis.methods[positions[key]]: example
+        for run, key, example in analysis.outline.history.overruled
+        if (run, positions.get(key)) in analysis.runs_used
+    }
+    return [
+        f"--keep was used to keep rows of {method} that no longer came out the same, such as {row}."
+        for method, row in examples.items()
+    ]
+
+
 def partial(analysis: Analysis) -> str | None:
     if (have := analysis.n_rows) == analysis.n_wanted:
         return None
@@ -119,6 +132,7 @@ def remarks(analysis: Analysis) -> list[str]:
         .str.strip("; ")
     )
     lines += _by_text(tally.assign(warnings=texts), outline, "warnings", "{:,} warned: {}")
+    lines += _overruled(analysis)
     if unrepeatable := _unrepeatable(analysis):
         lines.append(
             f"These come out differently each time, so a rerun cannot repeat them: "

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
@@ -12,13 +12,17 @@ from simstudy.analysis.frames import Analysis
 from simstudy.analysis.kept import kept_estimates, spans_of
 from simstudy.analysis.share import Share
 from simstudy.api.bulletin import Bulletin
-from simstudy.api.checks.gate import Choice, Gate
+from simstudy.api.checks.gate import Gate
 from simstudy.api.checks.probing import Prober
+from simstudy.api.checks.recomputing import Recomputation
+from simstudy.api.checks.reuse import ReuseCheck
 from simstudy.api.checks.trust import Untrusted
 from simstudy.api.opening import Survey
+from simstudy.api.overrides import Overrides, edits_to_keep, outlook, redo_discard
 from simstudy.api.progress import Meter
 from simstudy.api.recording import Recorder
 from simstudy.api.results import open_results
+from simstudy.engine.backends.automatic import WORTH_WORKERS_SECONDS
 from simstudy.engine.backends.base import Backend, Run
 from simstudy.engine.backends.single import on_one_runner
 from simstudy.engine.interrupts import Interrupts
@@ -26,10 +30,11 @@ from simstudy.engine.probes import Probes
 from simstudy.engine.queue import Queue
 from simstudy.errors import RunError
 from simstudy.model.batch import Span, Step
-from simstudy.model.rows import TRIAL
+from simstudy.model.rows import DIGEST, TRIAL
 from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
+from simstudy.usercode.packages import installed_versions
 
 TICK_SECONDS = 0.2
 MOST_PASSES = 3
@@ -44,7 +49,7 @@ class Request:
     folder: Folder
     backend: Backend
     is_local: bool
-    choice: Choice
+    overrides: Overrides
     interrupts: Interrupts
     say: Say
     quiet: bool
@@ -91,9 +96,11 @@ class Pass:
         self._request, study, folder = request, request.study, request.folder
         survey = Survey.of(folder)
         self._analysis = survey.analysis(survey.outline_of(study))
-        self._recorder = Recorder(study, folder, [run["id"] for run in survey.runs], request.shard)
+        ids = [run["id"] for run in survey.runs]
+        self._recorder = Recorder(study, self._analysis.outline, folder, ids, request.shard)
         self._record = self._recorder.record
-        self._record["renamed"] = self._analysis.outline.history.renamed
+        self._is_first = not earlier and not request.submitted_by
+        """Whether it is the command's first pass, and so takes the user's overrides up."""
         self.attempt = [*earlier, request.submitted_by or self._record["id"]]
         """The ids of the runs whose failed rows are not tried again."""
         if request.submitted_by:
@@ -124,6 +131,7 @@ class Pass:
         )
         self._workers = ExitStack()
         self._drain: Callable[[], None] | None = None
+        self._here: Callable[[], None] | None = None
         self._missing: list[Span] = []
         self.has_begun = False
         """Whether the checks were passed, and the folder holds this study."""
@@ -149,35 +157,60 @@ class Pass:
         self._recorder.save_history(self._analysis.outline)
         return self._analysis
 
-    def prepare(self) -> tuple[str, list[Span]]:
+    def prepare(self) -> tuple[str, Analysis]:
         """Check the code and store the study, for jobs to compute.
 
-        Returns this run's id, and what is missing. Only the jobs can check the stored rows, since
+        Returns this run's id, and the stored rows. Only the jobs can check the stored rows, since
         their environment may differ from this one.
         """
-        self._refill()
-        for line in missing.outlook(self._analysis, self._request.share):
-            self._request.say(line)
+        self._apply_overrides()
+        self._announce()
         with self._workers:
             outline = self._request.study.outline
             self._gate.before_storing(self._missing, Prober(outline, self._on_workers))
         self._recorder.begin(self._request.origin, self._analysis.outline)
         self._recorder.end(self._queue.pace, is_hurried=True)
-        return self._record["id"], self._missing
+        return self._record["id"], self._analysis
+
+    def _apply_overrides(self) -> None:
+        request, record, overrides = self._request, self._record, self._request.overrides
+        if self._is_first and overrides.redo:
+            if discard := redo_discard(self._analysis, request.share, overrides.redo):
+                record["discarded"].append(discard.model_dump())
+            else:
+                request.say("The last --redo is not finished, so this goes on with it.")
+        is_asked = self._is_first and overrides.keep
+        record["kept"] = edits_to_keep(request.study, self._analysis, is_asked=is_asked)
+        if record["discarded"] or record["kept"]:
+            self._analyse()
+        self._refill()
 
     def _check(self) -> None:
         request, outline = self._request, self._request.study.outline
-        self._refill()
-        # A check on other machines may find what this one would not, so it runs where the rows do.
-        is_here = request.is_local and not self._missing
-        prober = Prober(outline, self._here if is_here else self._on_workers)
-        self._gate.before_reusing(self._analysis, prober, request.choice)
-        if self._record["discarded"]:
+        self._apply_overrides()
+        # Other machines may have other packages, and their runners say which.
+        versions = (installed_versions() if request.is_local else {}) | self._record["versions"]
+        again = Recomputation(Prober(outline, self._for_check, [DIGEST]), versions)
+        check = ReuseCheck(
+            request.study,
+            request.folder,
+            request.share,
+            request.overrides,
+            self._record,
+            again,
+            request.say,
+        )
+        while not check.passes(self._analysis):
             self._analyse()
             self._refill()
-        for line in [*missing.outlook(self._analysis, request.share), *self._version_notes()]:
-            request.say(line)
+        self._announce()
         self._gate.before_storing(self._missing, Prober(outline, self._on_workers))
+
+    def _announce(self) -> None:
+        request = self._request
+        lines = outlook(request.study, request.folder, self._analysis, request.share)
+        for line in [*lines, *self._version_notes()]:
+            request.say(line)
 
     def _compute(self) -> None:
         while not self._queue.is_drained:
@@ -185,8 +218,10 @@ class Pass:
                 self._on_workers(self._queue)
             self._recorder.flush()
             self._analyse()
-            if why := self._analysis.outline.history.discarded.get(self._record["id"]):
-                raise RunError(f"another run has discarded this one's rows, because {why}")
+            for discard in self._analysis.current.judge.discards:
+                if self._record["id"] in discard.runs:
+                    why = discard.reason
+                    raise RunError(f"another run has discarded this one's rows, because {why}")
             if changed := self._recorder.changed_files(self._analysis.outline.history):
                 self.changed_files = changed
                 return
@@ -196,7 +231,11 @@ class Pass:
             self._refill()
         self._gate.after_storing(self._analysis, Prober(self._analysis.outline, self._on_workers))
         # The report names these values, also if no row was computed after they were found.
-        if set(self._record["unrepeatable"]) - set(self._analysis.outline.history.unrepeatable):
+        history, record = self._analysis.outline.history, self._record
+        if {*record["unrepeatable"], *record["overruled"]} - {
+            *history.unrepeatable,
+            *history.overruled,
+        }:
             self._analyse()
 
     def _score_kept(self) -> bool:
@@ -238,9 +277,15 @@ class Pass:
         self._run.queue = work
         self._drain()
 
-    def _here(self, probes: Probes) -> None:
-        with on_one_runner(replace(self._run, queue=probes)) as drain:
-            drain()
+    def _for_check(self, probes: Probes) -> None:
+        """Compute probes where the rows are computed, or here if that saves starting workers."""
+        is_short = probes.pace.seconds_left < WORTH_WORKERS_SECONDS or probes.pace.rows_left == 1
+        if self._request.is_local and is_short and not self._missing and self._drain is None:
+            here = self._here = self._here or self._workers.enter_context(on_one_runner(self._run))
+            self._run.queue = probes
+            here()
+        else:
+            self._on_workers(probes)
 
     def _tick(self) -> None:
         if monotonic() > self._tick_at:

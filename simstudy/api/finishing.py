@@ -26,9 +26,7 @@ LONGEST_SECONDS = 600.0
 
 
 def finish(study: Study, analysis: Analysis, folder: Folder, *, figures: bool, say: Say) -> None:
-    analysis.derived = Derived(
-        measures=_own_measures(study, analysis), theory=_theory(study, analysis, say)
-    )
+    analysis.derived = derive(study, analysis, say)
     analysis.remembered.clear()  # The checks may have measured with the earlier values.
     folder.save_derived(analysis.derived)
     if problems := [each.problem for each in analysis.derived.measures.values() if each.problem]:
@@ -38,6 +36,11 @@ def finish(study: Study, analysis: Analysis, folder: Folder, *, figures: bool, s
 
         draw_missing(study, analysis, folder, say)
     Reporter(folder, analysis).update(figures=figures, say=say)
+
+
+def derive(study: Study, analysis: Analysis, say: Say) -> Derived:
+    """Work out the user's own measures and the theory. What `analysis.derived` has is reused."""
+    return Derived(measures=_own_measures(study, analysis), theory=_theory(study, analysis, say))
 
 
 def _own_measures(study: Study, analysis: Analysis) -> dict[str, OwnMeasure]:

@@ -12,7 +12,7 @@ from simstudy.api.batch.chain import refuse_if_submitted
 from simstudy.api.opening import read_later
 from simstudy.api.results import Results
 from simstudy.errors import InputError
-from simstudy.model.outline import STUDY_FILE, History
+from simstudy.model.outline import STUDY_FILE
 from simstudy.report import terminal
 from simstudy.report.outputs import Reporter
 from simstudy.store.folder import Folder
@@ -109,7 +109,7 @@ def _holding(folder: Folder) -> Holding:
 def _refuse_strangers(lead: Holding, holdings: list[Holding]) -> None:
     found = [line for other in holdings for line in kinship.differences(lead, other)]
     # Only a folder whose rows used a file knows of it.
-    with_files = {str(each.outline.history.files): each for each in holdings}.values()
+    with_files = {str(each.files): each for each in holdings}.values()
     found += [line for pair in combinations(with_files, 2) for line in kinship.changed_files(*pair)]
     if lines := list(dict.fromkeys(found)):
         more = [f"and {len(lines) - SHOWN:,} more"] if len(lines) > SHOWN else []
@@ -144,13 +144,15 @@ def _adopt(lead: Holding, holdings: dict[Folder, Holding], target: Folder) -> No
     if target not in holdings:
         target.save_origin(home.origin())
     histories = [holding.outline.history for holding in holdings.values()]
-    history = History(
+    discards = {d.model_dump_json(): d for each in histories for d in each.discarded}
+
+    def moved(path: str) -> str:
+        return target.seen_from_here((home.path / path).resolve())
+
+    outline = lead.outline.with_history(
         files=dict(sorted(item for each in histories for item in each.files.items())),
-        renamed=lead.outline.history.renamed,
-        discarded=dict(sorted(item for each in histories for item in each.discarded.items())),
-        homes={
-            name: target.seen_from_here((home.path / path).resolve())
-            for name, path in lead.outline.history.homes.items()
-        },
+        discarded=[discards[text] for text in sorted(discards)],
+        homes={name: moved(path) for name, path in lead.outline.history.homes.items()},
+        study_folder=moved(lead.outline.history.study_folder),
     )
-    target.save_outline(lead.outline.model_copy(update={"history": history}))
+    target.save_outline(outline)

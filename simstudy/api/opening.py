@@ -12,6 +12,7 @@ from simstudy.api import bundled
 from simstudy.api.history import history_of
 from simstudy.errors import InputError
 from simstudy.model.outline import Outline
+from simstudy.report import terminal
 from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
 from simstudy.store.inventory import Inventory, inventory_of
@@ -24,11 +25,14 @@ StudySource = str | Path | Mapping[str, Any]
 
 
 def open_study(
-    study: StudySource, homes: Mapping[str, Path] | None = None, **overrides: Any
+    study: StudySource,
+    say: Say = terminal.say,
+    homes: Mapping[str, Path] | None = None,
+    **overrides: Any,
 ) -> Study:
     source = study if isinstance(study, Mapping) else bundled.locate(study)
     given = {key: value for key, value in overrides.items() if value is not None}
-    loaded = load_study(source, bundled.CATALOG, given, homes)
+    loaded = load_study(source, bundled.CATALOG, given, homes or {}, say)
     if loaded.reference:
         read_reference(loaded.reference, loaded.outline)
     return loaded

@@ -57,7 +57,8 @@ def _refuse_other_study(study: Study, origin: Path | None, folder: Folder) -> No
         owner = f"the study {old_origin}" if old_origin else f"another study, '{old.name}'"
         raise InputError(
             f"{folder.path} holds the results of {owner}. "
-            "Choose another folder with --out, or give this study another `name`"
+            "Choose another folder with --out, or give this study another `name`. If only its "
+            "code has new names, say so under `renamed`"
         )
 
 

@@ -12,6 +12,7 @@ from simstudy.engine.runner.supervisor import Supervisor
 from simstudy.errors import RunError
 from simstudy.functions import call_with
 from simstudy.model.batch import Batch, Span
+from simstudy.model.rows import DIGEST
 from simstudy.numeric import Array
 from simstudy.studyfile.study import Study
 
@@ -53,7 +54,7 @@ def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> Pilot:
             started, report = monotonic(), _sample(supervisor, study, index)
             for kind in (rows.kind for rows in report.rows):
                 failures |= dict.fromkeys(filter(None, [kind.message, *dict(kind.errors).values()]))
-                width = max(width, len(kind.values) + len(kind.diagnostics))
+                width = max(width, len(kind.values) + len({*kind.diagnostics} - {DIGEST}))
             if n_rows := sum(map(len, report.rows)):
                 kept.append(sum(len(e) for rows in report.rows for e in rows.estimates) / n_rows)
             for _, count, seconds in report.timings:

@@ -12,6 +12,7 @@ from simstudy.analysis import missing
 from simstudy.analysis.share import Share
 from simstudy.api import footprint
 from simstudy.api.opening import StudySource, Survey, open_study
+from simstudy.api.overrides import edits_to_keep, outlook
 from simstudy.api.ownership import folder_for
 from simstudy.api.pilot import pilot
 from simstudy.model import limits
@@ -86,7 +87,10 @@ def plan(
     folder, _ = folder_for(loaded, out, notes.append)
     survey, share = Survey.of(folder), Share.of(loaded.outline)
     analysis = survey.analysis(survey.outline_of(loaded))
-    notes += missing.outlook(analysis, share)
+    if declared := edits_to_keep(loaded, analysis, is_asked=False):
+        kept = [*analysis.outline.history.kept, *declared]
+        analysis = survey.analysis(analysis.outline.with_history(kept=kept))
+    notes += outlook(loaded, folder, analysis, share)
     stands = missing.standing(analysis, share)
     stored, to_compute = stands.sound + stands.timed_out, stands.to_compute
     sample = pilot(loaded, np.flatnonzero(to_compute).tolist(), notes)

@@ -1,6 +1,6 @@
 """Storing a run's rows, each with the files that it may have used, and the run's record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -10,31 +10,34 @@ from simstudy.errors import InputError
 from simstudy.model import limits
 from simstudy.model.outline import History, Outline
 from simstudy.model.rows import Rows
-from simstudy.model.usage import Usage
+from simstudy.model.usage import ALL_FILES_OF, CHANGED, MOST_FILES_OF_A_ROW, Usage
 from simstudy.model.values import merged
 from simstudy.store import provenance
 from simstudy.store.folder import Folder
 from simstudy.store.heartbeats import BEAT_SECONDS, Heartbeat
 from simstudy.store.writer import Writer
 from simstudy.studyfile.study import Study
-
-# Other files are not copied, since the code may read passwords or private data.
-SCRIPT_SUFFIXES = (".py", ".r", ".jl", ".m", ".sh", ".do", ".sas", ".stan", ".c", ".cpp", ".f90")
+from simstudy.usercode.scripts import is_script, places_of
 
 
 class Recorder:
-    def __init__(self, study: Study, folder: Folder, earlier: list[str], shard: str | None) -> None:
-        """`earlier` has the ids of the folder's runs, in order."""
+    def __init__(
+        self, study: Study, outline: Outline, folder: Folder, earlier: list[str], shard: str | None
+    ) -> None:
+        """`outline` has the study's files as they are now, and `earlier` the folder's runs."""
         self._study, self._folder, self._beat_at = study, folder, 0.0
         self.record = provenance.new_record(earlier, study.folder, shard)
-        self._writer = Writer(folder.parts, study.outline, self.record["id"])
-        self._stamped: set[tuple[str, str]] = set()
-        """Each file and fingerprint that a row of this run carries."""
+        self.record["sources"] = outline.history.sources
+        self.record["renamed"] = outline.history.renamed
+        self._writer = Writer(folder.parts, outline, self.record["id"])
+        self._stamped = set(outline.history.depends.items())
+        """Each file or pattern, with each fingerprint that a row of this run has for it."""
         self._is_record_due = False
 
     def begin(self, origin: Path | None, outline: Outline) -> None:
         folder, study = self._folder, self._study
         folder.save_study(study.text, study.copies)
+        self._keep_scripts(outline.history.files)
         folder.save_origin(origin)
         folder.save_outline(outline)
         folder.runs.save(self.record)
@@ -48,34 +51,42 @@ class Recorder:
         if usage.machine and usage.machine not in record["workers"]:
             record["workers"].append(usage.machine)
             self._is_record_due = True
-        if not study.outline.has_user_code(rows.kind.scenario, rows.kind.method):
-            self._writer.add(rows, {})
-            return
-        used = study.program.used_by(study.scenarios[rows.kind.scenario], rows.kind.method)
-        files = usage.files_for(frozenset().union(*(each.modules for each in used)))
+        files: dict[str, str] = {}
+        if study.outline.has_user_code(rows.kind.scenario, rows.kind.method):
+            used = study.program.used_by(study.scenarios[rows.kind.scenario], rows.kind.method)
+            files = usage.files_for(frozenset().union(*(each.modules for each in used)))
+            self._note_files(files, usage.written)
+        if not usage.packages.items() <= record["packages"].items():
+            record["packages"] |= usage.packages
+            record["distributions"] |= usage.distributions
+            self._is_record_due = True
+        if len(files) > MOST_FILES_OF_A_ROW:
+            files = {ALL_FILES_OF + record["id"]: ""}
         # A file that has changed between the fit and the scoring matches neither fingerprint.
         self._writer.add(rows, merged(files, dict(rows.kind.fit_files)))
-        written = usage.written.difference(record["written"])
-        new = files.items() - self._stamped
-        if new or written or not usage.packages.items() <= record["packages"].items():
-            self._stamped |= new
-            record["files"] |= files
-            record["written"] += sorted(written)
-            record["packages"] |= usage.packages
-            self._is_record_due = True
-            self._keep_scripts([Path(name) for name, _ in new])
 
-    def _keep_scripts(self, paths: list[Path]) -> None:
-        for path in (path for path in paths if path.suffix.lower() in SCRIPT_SUFFIXES):
+    def _note_files(self, files: dict[str, str], written: set[str]) -> None:
+        record, new = self.record, files.items() - self._stamped
+        if new or not written.issubset(record["written"]):
+            self._stamped |= new
+            for name, fingerprint in sorted(new):
+                record["files"][name] = CHANGED if name in record["files"] else fingerprint
+            record["written"] += sorted(written.difference(record["written"]))
+            self._is_record_due = True
+            self._keep_scripts(name for name, _ in new)
+
+    def _keep_scripts(self, names: Iterable[str]) -> None:
+        study = self._study
+        for name in filter(is_script, names):
             with suppress(InputError):  # It may be on the workers alone.
-                content = limits.read_bytes(self._study.folder / path, limits.GIVEN_BYTES)
-                self._folder.save_script(path.name, content)
+                content = limits.read_bytes(study.folder / name, limits.GIVEN_BYTES)
+                places = places_of(name, study.folder, study.program.code)
+                self._folder.save_script(Path(name).name, content, places)
 
     def changed_files(self, history: History) -> list[str]:
         """Return the files that are no longer as this run's rows used them."""
-        return sorted(
-            {name for name, then in self._stamped if history.files.get(name, then) != then}
-        )
+        now = history.files | history.depends
+        return sorted({name for name, then in self._stamped if now.get(name, then) != then})
 
     def flush_if_due(self) -> None:
         if self._writer.is_due:

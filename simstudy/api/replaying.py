@@ -90,7 +90,8 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     history = opened.outline().history  # This refuses a foreign folder before any code in it runs.
     # The code may open files beside its own, which stayed where they were.
     homes = {name: (opened.path / path).resolve() for name, path in history.homes.items()}
-    study = open_study(opened.study / STUDY_FILE, {k: v for k, v in homes.items() if v.exists()})
+    homes = {name: path for name, path in homes.items() if path.exists()}
+    study = open_study(opened.study / STUDY_FILE, homes=homes)
     scenario, method, replication = _locate(study.outline, row_id)
     label = study.program.methods[method].label
     description = f"{label} at {study.outline.name_of(scenario)}, replication {replication}"

@@ -10,10 +10,10 @@ from simstudy.analysis import gaps, missing, remarks
 from simstudy.analysis.frames import Analysis
 from simstudy.analysis.share import Share, read_shard
 from simstudy.api.batch.chain import refuse_if_submitted
-from simstudy.api.checks.gate import choice_of
 from simstudy.api.filling import Request, fill
 from simstudy.api.finishing import finish
 from simstudy.api.opening import StudySource, open_study
+from simstudy.api.overrides import Overrides
 from simstudy.api.ownership import folder_for
 from simstudy.api.results import Results
 from simstudy.engine.backends.choice import choose
@@ -35,6 +35,7 @@ def run(
     where: Mapping[str, Any] | None = None,
     shard: str | tuple[int, int] | None = None,
     redo: bool = False,
+    method: Any = None,
     keep: bool = False,
     figures: bool = True,
     quiet: bool = False,
@@ -71,9 +72,14 @@ def run(
     shard : str or tuple, optional
         "3/8" or (3, 8) computes the third of eight shares. Shards may use one folder at once, and
         the last to finish writes the report.
-    redo, keep : bool, default False
-        Whether to compute your code's stored rows again, or to use them as they are, if a few
-        come out differently now for no known reason. With neither, that raises RunError.
+    redo : bool, default False
+        Whether to compute the stored rows again. If the last such call was cut off, the same call
+        goes on with it.
+    method : str, function or list of them, optional
+        With `redo`, the methods whose rows to compute again. By default it is all.
+    keep : bool, default False
+        Whether to keep the rows that an edit has made stale, if one of each cell comes out the
+        same. It also keeps rows that differ for no known reason, which otherwise raise RunError.
     figures : bool, default True
         Whether to draw the report's figures.
     quiet : bool, default False
@@ -107,8 +113,8 @@ def run(
     1  1000     100  0.0
     """
     say = terminal.voice(quiet=quiet)
-    choice = choice_of(redo=redo, keep=keep)
-    loaded = open_study(study, replications=replications, seed=seed)
+    loaded = open_study(study, say, replications=replications, seed=seed)
+    overrides = Overrides.of(loaded.outline, redo=redo, keep=keep, method=method)
     asked = share = Share.of(loaded.outline, select(loaded.outline, where or {}))
     if shard is not None:
         shard = read_shard(shard)
@@ -136,7 +142,7 @@ def run(
                     folder,
                     backend,
                     is_local=client is scheduler is cluster is None,
-                    choice=choice,
+                    overrides=overrides,
                     interrupts=Interrupts(),
                     say=say,
                     quiet=quiet,
@@ -161,4 +167,4 @@ def _after_shard(analysis: Analysis) -> str:
     line = "This shard has ended. The last one to end writes the report."
     if isinstance(analysis.outline.replications, int):
         return line
-    return f"{line} If the precision is not met by then, run the shards again for the next round."
+    return f"{line} If the precision is not met by then, run the shards again, without --redo."

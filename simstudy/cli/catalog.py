@@ -14,6 +14,7 @@ from simstudy.experiment import Experiment
 from simstudy.functions import Function
 from simstudy.model.labels import format_call
 from simstudy.model.values import written
+from simstudy.report.terminal import say
 from simstudy.studyfile.loader import load_study
 from simstudy.studyfile.resolver import FACTOR_LEADING, LEADING
 from simstudy.studyfile.schema import StudyFile
@@ -31,7 +32,7 @@ def init(name: str, folder: Path) -> Path:
     """Copy a bundled study and its files into `folder`. Returns the study file."""
     if (source := bundled.studies().get(name.lower())) is None:
         raise InputError(unknown("bundled study", name, bundled.studies()))
-    study = load_study(source, bundled.CATALOG, {})
+    study = load_study(source, bundled.CATALOG, {}, {}, say)
     header = f"# yaml-language-server: $schema={SCHEMA_FILE}\n".encode()
     files = {source.name: header + source.read_bytes(), SCHEMA_FILE: json_schema().encode()}
     files |= study.copies

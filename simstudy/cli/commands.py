@@ -39,10 +39,21 @@ Where = Annotated[
     list[str] | None,
     typer.Option(metavar="FACTOR=VALUE", help="Compute only these scenarios. May be repeated."),
 ]
-Redo = Annotated[
-    bool, typer.Option("--redo", help="If stored rows differ now, compute them again.")
+Redo = Annotated[bool, typer.Option("--redo", help="Compute the stored rows again.")]
+Method = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="With --redo, only this method's. May be repeated."),
 ]
-Keep = Annotated[bool, typer.Option("--keep", help="If stored rows differ now, use them anyway.")]
+Keep = Annotated[
+    bool, typer.Option("--keep", help="My edit changed no result: check that, and keep the rows.")
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        help="Local processes; 0 for no Dask. Default: one a core, if the work is long.",
+    ),
+]
 Figures = Annotated[bool, typer.Option(help="Draw the figures.")]
 
 
@@ -111,13 +122,7 @@ def run(
             metavar="I/N", help="Compute share I of N. Shards may use one folder at once."
         ),
     ] = None,
-    workers: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            help="Local processes; 0 for no Dask. Default: one a core, if the study is long.",
-        ),
-    ] = None,
+    workers: Workers = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS_OR_FILE", help="Use a running Dask cluster.")
     ] = None,
@@ -125,6 +130,7 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="Start workers on a batch system.")
     ] = None,
     redo: Redo = False,
+    method: Method = None,
     keep: Keep = False,
     figures: Figures = True,
 ) -> None:
@@ -140,6 +146,7 @@ def run(
         scheduler=scheduler,
         cluster=cluster,
         redo=redo,
+        method=method,
         keep=keep,
         figures=figures,
     )
@@ -160,6 +167,7 @@ def submit(
     seed: Override = None,
     where: Where = None,
     redo: Redo = False,
+    method: Method = None,
     keep: Keep = False,
     figures: Figures = True,
 ) -> None:
@@ -172,6 +180,7 @@ def submit(
         seed=seed,
         where=_levels(where or []),
         redo=redo,
+        method=method,
         keep=keep,
         figures=figures,
     )
@@ -283,6 +292,21 @@ def replay(
     raise typer.Exit(
         FAILED if again.errors or again.status in FAILURES or not again.equals_stored else 0
     )
+
+
+@app.command()
+@_exit_statuses()
+def verify(
+    folder: Dir,
+    every_row: Annotated[
+        bool, typer.Option("--every-row", help="Compute all rows again, and not only a sample.")
+    ] = False,
+    workers: Workers = None,
+) -> None:
+    """Check that the outputs follow from the rows, and the rows from the folder's own code."""
+    verification = simstudy.verify(folder, every_row, workers=workers)
+    say(str(verification))
+    raise typer.Exit(0 if verification.passed else FAILED)
 
 
 @app.command()

@@ -24,7 +24,7 @@ class Probes:
         self.cpus: set[str] = set()
         self.pace = Pace([1.0])
         self.pace.left[0] = len(batches)
-        self.pace.record(0, len(batches), seconds)
+        self.pace.record(0, max(len(batches), 1), seconds)
 
     @property
     def is_drained(self) -> bool:
@@ -39,7 +39,7 @@ class Probes:
     def receive(self, batch: Batch, report: Report) -> bool:
         if batch in self._out:
             self.rows[batch] += report.rows
-            self.packages |= report.usage.packages
+            self.packages |= report.usage.packages | report.usage.distributions
             if machine := report.usage.machine:
                 self.cpus.add(machine["cpu"])
         if report.is_last or report.running_seconds > self._longest_step:

@@ -57,7 +57,7 @@ def _equal(typed: Any, stored: Any, spellings: Mapping[str, Spelling]) -> bool:
     names = (stored["name"].casefold(), stored["name"].rpartition(":")[2].casefold())
     if _squeezed(given.pop("name", "")).rpartition("/")[2] not in names:
         return False
-    defaults = next(s.defaults for s in spellings.values() if s.name == stored["name"])
+    defaults = next((s.defaults for s in spellings.values() if s.name == stored["name"]), {})
     full = defaults | stored["params"]
     given = defaults | {_key(k, defaults): v for k, v in given.items()}
     return full.keys() == given.keys() and all(_equal(given[k], full[k], spellings) for k in full)
@@ -114,14 +114,15 @@ def drawn_scenarios(outline: Outline) -> dict[int, str]:
         first.setdefault(tuple(level for level in levels if isinstance(level, str)), index)
     # What format 1 lacks is left out while it is empty, so that its drawings keep their names.
     methods = [method.model_dump(exclude_defaults=True) for method in outline.methods]
-    history = outline.history.model_dump(include={"files", "discarded"}, exclude_defaults=True)
+    history = outline.history
+    discarded = {run: each.reason for each in history.discarded for run in each.runs}
     return {
         index: digest(
             [
                 outline.seed,
                 outline.scenarios[index].model_dump(exclude_defaults=True),
                 methods,
-                *history.values(),
+                *filter(None, [history.files, discarded, history.depends]),
             ]
         )
         for index in list(first.values())[:MAX_DRAWINGS]

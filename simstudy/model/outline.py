@@ -5,9 +5,9 @@ It is part of the stored format: a change here must still read what earlier vers
 
 from collections.abc import Iterator
 from math import ceil
-from typing import Any, NotRequired, TypedDict
+from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from simstudy.model.values import Level, digest, merged
 
@@ -15,6 +15,8 @@ from simstudy.model.values import Level, digest, merged
 METHODS, METRICS = "(method)", "(metric)"
 
 STUDY_FILE = "study.yaml"
+# This file marks a result folder, and holds the version of its format.
+MARKER = "simstudy.json"
 
 Fingerprints = dict[str, str]
 """The fingerprint of each function and file, by its name."""
@@ -30,7 +32,18 @@ class Recipe(TypedDict):
     conditions: NotRequired[dict[str, str]]
     metric_conditions: NotRequired[dict[str, dict[str, str]]]
     files: NotRequired[Fingerprints]
-    """The files that its runner had seen its code use."""
+    """The files that its runner had seen its code use; see `usage.files_of`."""
+    depends: NotRequired[Fingerprints]
+    """Those that the study declared, by pattern."""
+
+
+class Change(NamedTuple):
+    """A function, file or package that is no longer as it was when a row was made."""
+
+    name: str
+    then: str
+    """Its fingerprint or version, or empty text if the row did not know of it."""
+    now: str
 
 
 class Record(BaseModel):
@@ -117,19 +130,60 @@ class StoredTableOptions(Record):
     brackets: str
 
 
+class Discard(Record):
+    """A decision that some stored rows do not count, though their recipe is current."""
+
+    reason: str
+    runs: list[str]
+    """The ids of the runs that fitted or scored the rows."""
+    methods: list[str] | None = None
+    """The keys of their methods, or None for all rows that come from a user's code."""
+    scenarios: list[str] | None = None
+    """The keys of their scenarios, or None for all."""
+    edits: list[Change] = []
+    """The kept edits that caused it. It holds only for rows that have all of them behind them."""
+    changes: list[Change] = []
+    """The changes to modules or packages that caused it. It ends once all have been undone."""
+    is_unchecked: bool = False
+    """Whether the rows were only too slow to check. Keeping the `changes` then lifts it."""
+    request: str = ""
+    """For a `--redo`, a digest of what was asked, by which a repeated command resumes it."""
+
+
+def read_discards(stored: Any) -> list[Discard]:
+    """Read a list of discards, or format 2's mapping from a run's id to the reason."""
+    if isinstance(stored, dict):
+        return [Discard(reason=reason, runs=[run]) for run, reason in stored.items()]
+    return list(map(Discard.model_validate, stored))
+
+
 class History(Record):
     """What a run found out about the stored rows, so that readers need not find it again."""
 
     files: Fingerprints = {}
     """Those that the code has used, as they were at the end of the run."""
+    depends: Fingerprints = {}
+    """Each pattern of the study's `depends`, with the files that it matched then."""
+    sources: Fingerprints = {}
+    """The whole code of each of the study's modules, by the path of its copy."""
+    checksums: dict[str, str] = {}
+    """The bytes of the study file and of all that it names, by the path of each copy."""
+    kept: list[Change] = []
+    """The edits that leave rows current, subject to a check of each cell."""
+    overruled: list[tuple[str, str, str]] = []
+    """A run, a method's key and an example, for rows that `--keep` kept though they differed."""
     renamed: dict[str, str] = {}
     """For a name and a fingerprint of format 1, the same code's fingerprint now."""
-    discarded: dict[str, str] = {}
-    """The ids of the runs whose rows of a user's code do not count, each with the reason."""
+    discarded: Annotated[list[Discard], BeforeValidator(read_discards)] = []
+    """The oldest comes first."""
     unrepeatable: list[tuple[str, str, str]] = []
     """A run, a method's key and a value's name, for each value that differs every time."""
     homes: dict[str, str] = {}
     """Where each of the study's modules was, seen from the result folder."""
+    study_folder: str = "."
+    """The folder that the study's paths start from, seen from the result folder."""
+    started_above: str = "."
+    """The path down to that from the working folder, if the run was started above it."""
 
 
 class Outline(Record):
@@ -178,7 +232,7 @@ class Outline(Record):
         return tuple(index for index in range(len(self.methods)) if index not in excluded)
 
     def recipe(self, scenario: int, method: int, files: Fingerprints) -> Recipe:
-        return {
+        recipe: Recipe = {
             "seed": self.seed,
             "code": merged(self.scenarios[scenario].code, self.methods[method].code),
             "metrics": {metric.key: metric.code for metric in self.metrics},
@@ -186,6 +240,13 @@ class Outline(Record):
             "metric_conditions": {m.key: m.conditions for m in self.metrics if m.conditions},
             "files": files,
         }
+        if self.history.depends and self.has_user_code(scenario, method):
+            recipe["depends"] = self.history.depends
+        return recipe
+
+    def with_history(self, **changes: Any) -> "Outline":
+        """Return a copy in which these fields of `history` are replaced."""
+        return self.model_copy(update={"history": self.history.model_copy(update=changes)})
 
     def has_user_code(self, scenario: int, method: int) -> bool:
         functions = [self.methods[method], *self.metrics]

@@ -76,6 +76,13 @@ class Component:
     takes_rng: bool = True
     rng_position: int | None = 0
     """Where the generator stands among the arguments that its caller passes, if there is one."""
+    former_name: str | None = None
+    """The name that it had first, if the study's `renamed` gives one."""
+
+    @property
+    def key_name(self) -> str:
+        """The name by which keys, streams and stored rows know it."""
+        return self.former_name or self.name
 
     @cached_property
     def key(self) -> str:
@@ -110,7 +117,7 @@ def content(value: object) -> Content:
     if isinstance(value, Typed):
         return content(value.value)
     if isinstance(value, Component):
-        return {"name": value.name, "params": content(value.params)}
+        return {"name": value.key_name, "params": content(value.params)}
     if isinstance(value, GivenFile):
         return {"file": value.name}
     if isinstance(value, Mapping):
@@ -179,7 +186,20 @@ def has_user_code(value: Value) -> bool:
 
 
 def fingerprints(value: Value) -> dict[str, str]:
-    return merged(*({part.name: part.fingerprint} for part in parts(value)))
+    """Return those of the functions and files in `value`. See `present_name` for a renamed one."""
+    return merged(
+        *(
+            {part.former_name: f"{part.fingerprint} as {part.name}"}
+            if isinstance(part, Component) and part.former_name
+            else {part.name: part.fingerprint}
+            for part in parts(value)
+        )
+    )
+
+
+def present_name(name: str, fingerprint: str) -> str:
+    """Return what a function was called when it had a fingerprint that is stored under `name`."""
+    return fingerprint.partition(" as ")[2] or name
 
 
 def merged(*groups: Mapping[str, str]) -> dict[str, str]:
@@ -197,9 +217,9 @@ def conditions(value: Value, path: str = "") -> Iterator[tuple[str, str]]:
         yield f"the type of {path}", value.kind
         yield from conditions(value.value, path)
     elif isinstance(value, Component):
-        yield from ((f"the {name} given to {value.name}", "ours") for name in value.late)
+        yield from ((f"the {name} given to {value.key_name}", "ours") for name in value.late)
         for name, item in {**value.params, **value.restated}.items():
-            yield from conditions(item, f"{name} of {value.name}")
+            yield from conditions(item, f"{name} of {value.key_name}")
     elif isinstance(value, Mapping):
         for name, item in value.items():
             yield from conditions(item, f"{path}[{name}]" if path else name)

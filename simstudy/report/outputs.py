@@ -25,7 +25,7 @@ from simstudy.model.matching import drawn_scenarios
 from simstudy.model.outline import STUDY_FILE
 from simstudy.model.values import digest
 from simstudy.report import page
-from simstudy.report.figures.files import figure_files
+from simstudy.report.figures.files import KeptFile, figure_files
 from simstudy.report.tables import formats
 from simstudy.report.tables.building import tables
 from simstudy.report.tables.latex import as_latex
@@ -34,7 +34,8 @@ from simstudy.report.terminal import Say
 from simstudy.report.text import as_csv, file_stem
 from simstudy.store.files import read_bytes
 from simstudy.store.folder import Folder
-from simstudy.store.outputs import Output, Outputs
+from simstudy.store.outputs import Output
+from simstudy.store.requirements import REQUIREMENTS, requirements
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,13 @@ class Reporter:
         """Figures that are still right stay, unless `redraw`. `figures` draws the rest."""
         self.folder.stale_outputs.clear()
         outputs = self.folder.outputs()
-        shown = self._figures_and_page(None if redraw else outputs, figures, say)
-        outputs.save(chain(self._data_files(), shown), self._state(figures))
+        kept = outputs.kept if outputs.have_figures and not redraw else None
+        outputs.save(self.contents(kept, draws=figures, say=say), self._state(figures))
         self._publish_provenance(say)
+
+    def contents(self, kept: KeptFile | None, *, draws: bool, say: Say) -> Iterator[Output]:
+        """Yield all the outputs. A figure is taken from `kept`, or else drawn if it `draws`."""
+        return chain(self._data_files(), self._figures_and_page(kept, draws, say))
 
     def _publish_provenance(self, say: Say) -> None:
         """Write the last of the outputs, and name all those that could not be replaced."""
@@ -106,6 +111,8 @@ class Reporter:
         yield Output("summary.csv", as_csv(analysis.summary))
         yield Output("measures.csv", as_csv(measuring.measures_table(analysis)))
         yield Output("replications.parquet", partial(_write_replications, analysis))
+        if REQUIREMENTS not in analysis.outline.history.checksums:
+            yield Output(f"study/{REQUIREMENTS}", requirements(analysis.records_used))
         taken = {"comparison", "differences", "theory", "truth"}
         for table in [*self.tables, *self._common_tables]:
             title = " ".join(
@@ -125,9 +132,9 @@ class Reporter:
         if has_differences(analysis):
             yield Output("tables/differences.csv", as_csv(without_positions(differences(analysis))))
 
-    def _figures_and_page(self, kept: Outputs | None, draws: bool, say: Say) -> Iterator[Output]:
+    def _figures_and_page(self, kept: KeptFile | None, draws: bool, say: Say) -> Iterator[Output]:
         analysis, (comparison, verdict), figures = self.analysis, self.against_reference, []
-        if draws or (kept and kept.have_figures):
+        if draws or kept:
             for figure in figure_files(analysis, comparison, self.folder, kept, draws, say):
                 figures.append(figure)
                 yield from figure.outputs()

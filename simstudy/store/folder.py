@@ -3,25 +3,25 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from simstudy.errors import InputError, unknown
-from simstudy.model.outline import STUDY_FILE, Derived, Outline
+from simstudy.model.outline import MARKER, STUDY_FILE, Derived, Outline
 from simstudy.model.usage import relative_path
 from simstudy.store import files
 from simstudy.store.files import as_json, read_bytes, write_atomically, write_if_different
 from simstudy.store.heartbeats import Heartbeats
 from simstudy.store.outputs import Outputs
 from simstudy.store.parts import Parts
-from simstudy.store.provenance import RunRecord
+from simstudy.store.provenance import RunRecord, generation_of
+from simstudy.store.requirements import HEADER
 from simstudy.store.runs import Runs, files_of_unended, with_findings
 
 FORMAT = 3
-MARKER = "simstudy.json"
 _LITTER = (".DS_Store", "lost+found")
 # A whole file of each kind has this near its end.
 _DRAWING_ENDS = {"png": b"IEND", "pdf": b"%%EOF"}
@@ -183,10 +183,21 @@ class Folder:
     def study_copies(self) -> dict[str, bytes]:
         """Return the study file and all that it names, by relative path."""
         paths = sorted(path for path in self.study.rglob("[!.]*") if path.is_file())
-        return {path.relative_to(self.study).as_posix(): read_bytes(path) for path in paths}
+        copies = {path.relative_to(self.study).as_posix(): read_bytes(path) for path in paths}
+        return {name: content for name, content in copies.items() if not content.startswith(HEADER)}
 
-    def save_script(self, name: str, content: bytes) -> None:
-        """Keep a script or module that the study's code found by itself."""
+    def copy_at(self, run: str, name: str) -> Path:
+        """Return the file that holds `name` of the study's copies as it was during a run."""
+        versions = sorted(
+            (generation_of(each.name), each / name) for each in (self.store / "earlier").glob("*-*")
+        )
+        later = (path for until, path in versions if until >= generation_of(run) and path.exists())
+        return next(later, self.study / name)
+
+    def save_script(self, name: str, content: bytes, places: Iterable[str]) -> None:
+        """Keep a script or module that the code found by itself, also at `places` in `study`."""
+        for place in places:
+            write_if_different(self.study / place, content)
         checksum = hashlib.sha256(content).hexdigest()[:12]
         write_if_different(self.store / "scripts" / f"{checksum}-{name}", content)
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from simstudy import software
 from simstudy.store.files import (
     Content,
     FileInUse,
@@ -43,12 +44,15 @@ class Outputs:
         self._state: Any = None
         self._files: dict[str, tuple[str | None, str]] = {}
         """The checksum and stamp of each."""
+        self.written_by: dict[str, str] = {}
+        """The `software_and_cpu` that wrote them. Earlier releases did not say."""
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
             listed = json.loads(read_bytes(listing))
             if isinstance(listed, list):  # Format 1 has the names alone.
                 listed = {"state": None, "files": dict.fromkeys(listed, (None, ""))}
             self._files = {name: (a, b) for name, (a, b) in listed["files"].items()}
             self._state = listed["state"]
+            self.written_by = listed.get("written_by", {})
 
     def are_whole(self, states: Iterable[str]) -> bool:
         """Whether they were saved under one of `states`, and none has been touched since."""
@@ -58,10 +62,14 @@ class Outputs:
     def have_figures(self) -> bool:
         return any(stamp for _, stamp in self._files.values())
 
-    def kept(self, name: str, stamp: str) -> bytes | None:
-        """Return a file's content, if it still shows what `stamp` stands for."""
-        is_kept = name in self._files and self._files[name][1] == stamp and self._is_sound(name)
-        return read_bytes(self._folder / name) if is_kept else None
+    def kept(self, name: str, stamp: str | None) -> bytes | None:
+        """Return a file's content, if it is untouched and has the `stamp`, where one is given."""
+        is_kept = name in self._files and stamp in (None, self._files[name][1])
+        return read_bytes(self._folder / name) if is_kept and self._is_sound(name) else None
+
+    def listed(self) -> dict[str, bool]:
+        """Return whether each file is as it was written, by its path in the folder."""
+        return {name: self._is_sound(name) for name in self._files}
 
     def _is_sound(self, name: str) -> bool:
         return _checksum(self._folder / name) == self._files[name][0]
@@ -97,5 +105,6 @@ class Outputs:
             self._on_in_use(name)
 
     def _list(self, state: str | None, files: dict[str, tuple[str | None, str]]) -> None:
-        write_atomically(self._listing, as_json({"state": state, "files": files}))
+        listed = {"state": state, "written_by": software.software_and_cpu(), "files": files}
+        write_atomically(self._listing, as_json(listed))
         self._state, self._files = state, files

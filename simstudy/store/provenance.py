@@ -7,10 +7,11 @@ import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NotRequired
+from typing import Any, NotRequired
 from uuid import uuid4
 
 from simstudy import software
+from simstudy.model.outline import Change
 from simstudy.model.usage import Machine
 
 
@@ -35,13 +36,21 @@ class RunRecord(Machine):
     """Each kind of machine that computed some of its rows."""
     packages: NotRequired[dict[str, str]]
     """The versions of those that the study's own code loaded."""
+    distributions: NotRequired[dict[str, str]]
+    """The same, under the names that pip knows. Format 2 lacks them."""
+    sources: NotRequired[dict[str, str]]
+    """The `History.sources` that it ran with. Format 2 lacks them."""
+    checked: NotRequired[list[str]]
+    """A digest of each cell and set of changes under which it found stored rows to be the same."""
     files: NotRequired[dict[str, str]]
     """The fingerprints of those that it read or ran."""
     written: NotRequired[list[str]]
     """The files that it wrote."""
     # These add to the folder's `History`.
     renamed: NotRequired[dict[str, str]]
-    discarded: NotRequired[dict[str, str]]
+    discarded: NotRequired[list[dict[str, Any]]]
+    kept: NotRequired[list[Change]]
+    overruled: NotRequired[list[tuple[str, str, str]]]
     unrepeatable: NotRequired[list[tuple[str, str, str]]]
 
 
@@ -74,10 +83,14 @@ def new_record(earlier: Iterable[str], study_folder: Path, shard: str | None) ->
         "study_commit": _commit(study_folder),
         "workers": [],
         "packages": {},
+        "distributions": {},
+        "checked": [],
         "files": {},
         "written": [],
         "renamed": {},
-        "discarded": {},
+        "discarded": [],
+        "kept": [],
+        "overruled": [],
         "unrepeatable": [],
     }
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from simstudy.model.outline import Fingerprints, History
+from simstudy.model.outline import Change, Fingerprints, History, read_discards
 from simstudy.model.usage import CHANGED
 from simstudy.store import format1
 from simstudy.store.files import (
@@ -38,14 +38,23 @@ def with_findings(history: History, runs: Sequence[RunRecord]) -> History:
     """Add what each run found out, since runs at the same time cannot know that of each other."""
     renamed = {then: now for run in runs for then, now in run.get("renamed", {}).items()}
     unrepeatable = {(r, key, name) for run in runs for r, key, name in run.get("unrepeatable", ())}
-    discarded = {r: why for run in runs for r, why in run.get("discarded", {}).items()}
+    overruled = {(r, key, text) for run in runs for r, key, text in run.get("overruled", ())}
+    kept = {Change(*each) for run in runs for each in run.get("kept", ())}
+    found = (each for run in runs for each in read_discards(run.get("discarded", [])))
+    discarded = {each.model_dump_json(): each for each in [*history.discarded, *found]}
     return history.model_copy(
         update={
             "renamed": history.renamed | renamed,
-            "discarded": history.discarded | discarded,
+            "discarded": list(discarded.values()),
+            "kept": sorted(kept.union(history.kept)),
+            "overruled": sorted(overruled.union(history.overruled)),
             "unrepeatable": sorted(unrepeatable.union(history.unrepeatable)),
         }
     )
+
+
+def files_by_run(runs: Sequence[RunRecord]) -> dict[str, Fingerprints]:
+    return {run["id"]: run["files"] for run in runs if "files" in run}
 
 
 def files_of_unended(runs: Sequence[RunRecord]) -> Fingerprints:

@@ -31,7 +31,7 @@ class Round(Record):
     number: int
     shards: list[int]
     rows_before: int
-    """How many of the rows that count had been computed by the earlier rounds."""
+    """How many of the rows that count the earlier rounds had computed, plus their findings."""
     fruitless_before: int
     """How many rounds in a row had added nothing."""
 

@@ -26,6 +26,7 @@ class Grid:
         resolver: Resolver,
         common: Collection[str],
     ) -> None:
+        """`name` is the one by which keys know the experiment."""
         self._name, self._follows, self._resolver = name, experiment.follows, resolver
         self._open_ended, self._common = signature.open_ended, common
         self._advice = signature.advice

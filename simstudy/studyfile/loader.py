@@ -28,8 +28,11 @@ from simstudy.studyfile.schema import StudyFile, validate
 from simstudy.studyfile.signatures import Signature
 from simstudy.studyfile.study import Study
 from simstudy.studyfile.yamlfile import read_yaml, write_yaml
+from simstudy.usercode.depends import matches
 from simstudy.usercode.finder import Finder, NamedFunction
 from simstudy.usercode.program import Program, as_experiment
+from simstudy.usercode.renaming import Renames
+from simstudy.usercode.scripts import is_script, places_of
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ def load_study(
     source: Path | Mapping[str, Any],
     catalog: Catalog,
     overrides: Mapping[str, Any],
-    homes: Mapping[str, Path] | None = None,
+    homes: Mapping[str, Path],
+    say: Callable[[str], None],
 ) -> Study:
     """`homes` says where the modules came from, if `source` is a folder's copy of a study."""
     file = source if isinstance(source, Path) else None
@@ -56,7 +60,10 @@ def load_study(
     root = Node(root.mapping("'grid: ...'") | given, root.where)
     settings, namesakes = validate(root), set[str]()
     while True:
-        finder = Finder(file.parent if file else Path(), settings.seed, homes or {}, namesakes)
+        with root.value.get("renamed", root).blamed():
+            renames = Renames(settings.renamed)
+        folder = file.parent if file else Path()
+        finder = Finder(folder, settings.seed, homes, namesakes, renames, say)
         try:
             return _load(root, settings, finder, catalog, file)
         except Namesakes as clash:
@@ -107,12 +114,14 @@ def _load(
 
     consumers = [*setups, *program.methods, *program.metrics]
     common = settings.common_random_numbers
-    grid = Grid(found.component.name, experiment, signature, consumers, resolver, common)
+    grid = Grid(found.component.key_name, experiment, signature, consumers, resolver, common)
     listed = list(grid.scenarios(blocks, nodes["exclude"], program.methods))
     scenarios = _distinct(listed, blocks)
     measures = _components(stated.get("measures"), (), MEASURE, resolver)
     check_settings(settings, program, grid.factors, len(scenarios), nodes)
     check_measures(measures, program, nodes["measures"])
+    with nodes["renamed"].blamed():
+        finder.check_renames()
     with program.code.active():
         costs = [check_scenario(program, *pair, grid.factors, nodes) for pair in scenarios]
         levels = {
@@ -124,6 +133,11 @@ def _load(
     copies = finder.code.files | finder.code.copies(finder.code.modules)
     fixed = from_python({"name": name, "seed": settings.seed}, root.where).value
     document = fixed | resolver.portable(root).value | fixed
+    if settings.renamed:
+        document["renamed"] = from_python(finder.renames.stated, root.where)
+    if settings.depends:
+        scripts, patterns = _declared_scripts(settings.depends, program, nodes["depends"])
+        copies, document["depends"] = scripts | copies, from_python(patterns, root.where)
     reference = finder.folder / settings.reference if settings.reference else None
     if reference:
         is_taken = reference.name.casefold() in map(str.casefold, [*copies, STUDY_FILE])
@@ -154,6 +168,23 @@ def _load(
     with nodes["draw"].blamed():
         select(study.outline, settings.draw)
     return study
+
+
+def _declared_scripts(
+    patterns: list[str], program: Program, node: Node
+) -> tuple[dict[str, bytes], list[str]]:
+    """Return the copies to keep of the files in `depends`, and the patterns that those satisfy."""
+    folder, copies, satisfied = Path(program.study_folder), dict[str, bytes](), []
+    for pattern in patterns:
+        if not (names := matches(folder, pattern)):
+            raise node.error(f"no file matches '{pattern}' (looked in {folder})")
+        places = {n: places_of(n, folder, program.code) for n in names if is_script(n)}
+        with node.blamed():
+            for name, paths in places.items():
+                copies |= dict.fromkeys(paths, limits.read_bytes(folder / name, limits.GIVEN_BYTES))
+        if all(name in places.get(name, ()) for name in names) and not Path(pattern).anchor:
+            satisfied.append(pattern)
+    return copies, satisfied
 
 
 def _find_experiment(node: Node, finder: Finder, experiments: Mapping[str, str]) -> NamedFunction:

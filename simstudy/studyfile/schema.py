@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from simstudy.model import limits
 from simstudy.model.outline import StoredPrecision, StoredTableOptions
 from simstudy.studyfile.nodes import Node
+from simstudy.usercode.finder import object_name
 
 
 def _not_a_truth_value(value: Any) -> Any:
@@ -122,6 +123,10 @@ class StudyFile(Strict):
     metrics: Pluggable | list[Pluggable] | None = None
     measures: Pluggable | list[Pluggable] | None = None
     """What sums up the replications, such as bias, coverage(level=0.9) or median."""
+    depends: Names = []
+    """More files that your code's rows depend on, by name or by a pattern such as data/*.csv."""
+    renamed: dict[str, str] = {}
+    """Old name: new name, of a function or a file. Its random numbers and stored rows then stay."""
     reference: str | None = None
     """A CSV file of published values, relative to this file."""
     timeout: Duration | None = None
@@ -134,6 +139,7 @@ class StudyFile(Strict):
 
 
 _PLUGGABLE = ("experiment", "setup", "methods", "metrics", "measures")
+_A_RENAME = "'draft.py:generate: trial.py:generate'"
 
 
 def validate(root: Node) -> StudyFile:
@@ -142,6 +148,12 @@ def validate(root: Node) -> StudyFile:
     replaced: dict[str, Any] = dict.fromkeys(_PLUGGABLE) | {"grid": {}, "exclude": []}
     for key in {"name", "description", "reference"} & fields.keys():
         replaced[key] = fields[key].as_text().plain()
+    if "renamed" in fields:
+        names = {} if fields["renamed"].value is None else fields["renamed"].mapping(_A_RENAME)
+        replaced["renamed"] = {
+            old: new.value if isinstance(new.value, str | None) else object_name(new.value)
+            for old, new in names.items()
+        }
     if "tables" in fields:
         replaced["tables"] = fields["tables"].validated(TableOptions)
     if node := fields.get("replications"):

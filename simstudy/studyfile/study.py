@@ -17,6 +17,7 @@ from simstudy.model.outline import (
     StoredMeasure,
     StoredScenario,
 )
+from simstudy.model.usage import code_fingerprint
 from simstudy.model.values import (
     Component,
     Scenario,
@@ -62,6 +63,13 @@ class Study:
         return Path(self.program.study_folder)
 
     @cached_property
+    def sources(self) -> dict[str, tuple[str, str]]:
+        """The path of each module's copy and the fingerprint of all its code, by its name."""
+        code = self.program.code
+        copies = {name: code.copies([name]).popitem() for name in code.modules}
+        return {name: (path, code_fingerprint(text)) for name, (path, text) in copies.items()}
+
+    @cached_property
     def outline(self) -> Outline:
         program, wanted = self.program, self.settings.replications
         with program.code.active():
@@ -73,7 +81,7 @@ class Study:
         return Outline(
             name=self.name,
             description=self.settings.description or "",
-            experiment=program.generator.name,
+            experiment=program.generator.key_name,
             seed=program.seed,
             replications=wanted if isinstance(wanted, int) else wanted.stored(),
             factors=self.factors,

@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from types import FrameType
 
 from simstudy.model.values import digest
@@ -13,7 +13,8 @@ _GO_BETWEENS = ("numpy.random", "simstudy.patches", "simstudy.private_api", __na
 
 
 class Entropy:
-    def __init__(self, own_modules: Container[str]) -> None:
+    def __init__(self, own_modules: Container[str], former_names: Mapping[str, str]) -> None:
+        self._former_names = former_names
         self._own_modules, self._process = own_modules, os.getpid()
         self.seed = ""
         self.counts: Counter[str] = Counter()
@@ -28,7 +29,7 @@ class Entropy:
         # Each forked child would get the same seeds.
         if os.getpid() != self._process or not (caller := self._caller(inspect.currentframe())):
             return None
-        self.is_used = True
+        self.is_used, caller = True, self._former_names.get(caller, caller)
         self.counts[caller] += 1
         return int(digest([self.seed, caller, self.counts[caller]]), 16)
 

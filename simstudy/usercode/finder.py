@@ -4,7 +4,7 @@ import hashlib
 import re
 import sys
 import traceback
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,10 @@ from simstudy.model.values import Component, GivenFile
 from simstudy.usercode import reach
 from simstudy.usercode.definitions import is_superseded
 from simstudy.usercode.importer import Source, UserCode
-from simstudy.usercode.imports import Collector
+from simstudy.usercode.imports import Collector, module_name
 from simstudy.usercode.objects import Snapshot
+from simstudy.usercode.renaming import Renames
+from simstudy.usercode.slow_imports import slow_import_named
 
 _FILE_REFERENCE = re.compile(r"(.+\.py|.+\.pickle):(\w+)", re.DOTALL)
 _MODULE_REFERENCE = re.compile(r"([^\W\d]\w*(?:\.\w+)*):(\w+)")
@@ -28,6 +30,12 @@ _MODULE_REFERENCE = re.compile(r"([^\W\d]\w*(?:\.\w+)*):(\w+)")
 def names_code(value: Any) -> bool:
     """Whether a value can only be meant as a function."""
     return callable(value) or (isinstance(value, str) and bool(re.search(r"\.(py|pickle):", value)))
+
+
+def object_name(thing: Any) -> str:
+    """Return the name by which a study knows a function object, or an `Experiment`."""
+    named = thing.generate if isinstance(thing, Experiment) else thing
+    return re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
 
 
 @dataclass(frozen=True)
@@ -43,11 +51,17 @@ class Finder:
     """Finds functions and files for one study, and gathers the user's into `code`."""
 
     def __init__(
-        self, folder: Path, seed: int, homes: Mapping[str, Path], namesakes: Container[str]
+        self,
+        folder: Path,
+        seed: int,
+        homes: Mapping[str, Path],
+        namesakes: Container[str],
+        renames: Renames,
+        say: Callable[[str], None],
     ) -> None:
         """Function objects whose name is in `namesakes` are told apart by their fingerprints."""
-        self.folder, self._namesakes = folder, namesakes
-        self.code = UserCode(seed)
+        self.folder, self._namesakes, self.renames = folder, namesakes, renames
+        self.code, self._say = UserCode(seed), say
         self._collector = Collector(self.code, folder, homes)
         self._found: dict[Any, tuple[Any, NamedFunction]] = {}
         self._given: dict[Path, str] = {}
@@ -58,6 +72,11 @@ class Finder:
         if key not in self._found:
             self._found[key] = wanted, self._find(wanted, role, catalog)
         return self._found[key][1]
+
+    def check_renames(self) -> None:
+        """Raise ValueError if the study's `renamed` does not fit the functions that were found."""
+        components = (found.component for _, found in self._found.values())
+        self.renames.check(list(dict.fromkeys(c.name for c in components if not c.is_builtin)))
 
     def _find(self, wanted: Any, role: str, catalog: Mapping[str, Function]) -> NamedFunction:
         if callable(wanted) or isinstance(wanted, Experiment):
@@ -99,6 +118,8 @@ class Finder:
         self, name: str, module: str, attribute: str, local: set[str]
     ) -> NamedFunction:
         target, sources = f"{module}:{attribute}", self.code.modules
+        if old_file := (self.renames.first_name(name) or "").rpartition(":")[0]:
+            self.code.former_names.setdefault(module, module_name(old_file))
         thing = self._load(target)
         if not local:
             # Of an installed package only this module is read. The checks notice the rest.
@@ -109,7 +130,7 @@ class Finder:
 
     def _from_object(self, thing: Any) -> NamedFunction:
         named = thing.generate if isinstance(thing, Experiment) else thing
-        name = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
+        name = object_name(thing)
         try:
             snapshot = Snapshot(thing, self._collector)
             if name in self._namesakes:
@@ -146,12 +167,13 @@ class Finder:
             str(revision or fingerprint),
             is_builtin=revision is not None,
             modules=self._collector.closure(local),
+            former_name=self.renames.first_name(name),
         )
         return NamedFunction(thing, component, spelling)
 
     def _load(self, target: str) -> Any:
         module, _, attribute = target.partition(":")
-        with self.code.active():
+        with self.code.active(), slow_import_named(self.code.modules, self._say):
             try:
                 return self.code.find(target)
             except (Exception, SystemExit) as error:

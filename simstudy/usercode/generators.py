@@ -6,7 +6,7 @@ import pickle
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -151,3 +151,11 @@ def global_generators_kept() -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+
+
+@contextmanager
+def torch_generator_kept() -> Iterator[None]:
+    """Put PyTorch's global generator back afterwards, if that library is loaded."""
+    torch = sys.modules.get("torch")
+    with torch.random.fork_rng(devices=[]) if torch else nullcontext():
+        yield

@@ -73,6 +73,8 @@ class UserCode:
     """Files given as parameters, and pickled function objects, by name."""
     targets: list[str] = field(default_factory=list)
     """What the study names, in the order in which it was first loaded."""
+    former_names: dict[str, str] = field(default_factory=dict)
+    """The name that each renamed module had first, which still seeds its generators."""
 
     def __post_init__(self) -> None:
         self._imported: dict[str, ModuleType] = {}
@@ -80,7 +82,7 @@ class UserCode:
         self.generators: dict[str, Any] = {}
         """The generators that the code keeps in its global variables, by name."""
         self._seed = ""
-        self.entropy = Entropy(self.modules)
+        self.entropy = Entropy(self.modules, self.former_names)
         self.needs_seed = False
         """Whether `seed` is known to have work to do."""
         self.drew_nothing: set[str] = set()
@@ -93,7 +95,13 @@ class UserCode:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserCode, (self.study_seed, self.modules, self.files, self.targets)
+        return UserCode, (
+            self.study_seed,
+            self.modules,
+            self.files,
+            self.targets,
+            self.former_names,
+        )
 
     @contextmanager
     def active(self) -> Iterator[list[warnings.WarningMessage]]:
@@ -123,11 +131,14 @@ class UserCode:
         for each in caught:
             warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
 
+    def folders(self) -> list[Path]:
+        """Return the folders that the top-level modules and packages were read from."""
+        tops = (source for name, source in self.modules.items() if "." not in name)
+        return list(dict.fromkeys(source.path.parents[source.is_package] for source in tops))
+
     def _search_beside(self) -> None:
         """Let `importlib` find a file beside the code, as it would beside a script."""
-        tops = (source for name, source in self.modules.items() if "." not in name)
-        folders = (str(source.path.parents[source.is_package]) for source in tops)
-        sys.path += [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
+        sys.path += [folder for folder in map(str, self.folders()) if folder not in sys.path]
 
     def _take_modules(self) -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in self.modules if name in sys.modules}
@@ -151,9 +162,10 @@ class UserCode:
         linecache.cache[file] = (len(source.content), None, lines, file)
         # What a module draws as it is imported must be the same on every worker.
         entropy, outer = self.entropy, (self.entropy.seed, self.entropy.counts)
+        seeded_as = self.former_names.get(module.__name__, module.__name__)
         with global_generators_kept(), patches.entropy_from(entropy.draw):
-            seed_globals(module.__name__)
-            entropy.restart(f"{self.study_seed} {module.__name__}")
+            seed_globals(seeded_as)
+            entropy.restart(f"{self.study_seed} {seeded_as}")
             before = global_states(with_numba=False)
             try:
                 exec(compile(source.content, file, "exec", dont_inherit=True), vars(module))
@@ -165,7 +177,7 @@ class UserCode:
         known = {id(generator) for generator in self.generators.values()}
         for name, value in vars(module).items():
             if isinstance(value, GENERATORS) and id(value) not in known:
-                self._adopt(f"{module.__name__}.{name}", value)
+                self._adopt(f"{seeded_as}.{name}", value)
 
     def _file_of(self, source: Source) -> str:
         """Return a file that has this very text, for its code to name.
@@ -263,7 +275,7 @@ class UserCode:
         The processes that the code starts, such as joblib's, import its modules from there.
         """
         self._folder = tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True)
-        (folder / _SHARED).write_bytes(pickle.dumps(UserCode(self.study_seed, self.modules)))
+        (folder / _SHARED).write_bytes(pickle.dumps(replace(self, files={}, targets=[])))
         for name in {name.partition(".")[0] for name in self.modules}:
             (folder / f"{name}.py").write_text(_STAND_IN)
         sys.path.insert(0, str(folder))

@@ -16,6 +16,13 @@ from simstudy.usercode.reach import imported_names
 _RESERVED = {*sys.stdlib_module_names, "simstudy", "__main__"}
 
 
+def module_name(file: str) -> str:
+    """Return the name under which a file that a study names is imported. A module keeps its own."""
+    name = file.removesuffix(".py").replace(".", "_") if file.endswith(".py") else file
+    # A user's signal.py or random.py must not displace the standard library's.
+    return name + "_" * (name in _RESERVED)
+
+
 class Collector:
     """Adds modules to a `UserCode`, with every local module that they import."""
 
@@ -29,9 +36,7 @@ class Collector:
 
     def add_file(self, path: Path) -> str:
         """Add a file that a study names. Returns its module's name."""
-        name = path.stem.replace(".", "_")
-        # A user's signal.py or random.py must not displace the standard library's.
-        name += "_" * (name in _RESERVED)
+        name = module_name(path.name)
         self._add(name, path, [path.parent, self.folder])
         return name
 

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from importlib.util import source_from_cache
 from pathlib import Path
 from stat import S_ISREG
@@ -19,6 +18,7 @@ from typing import Any
 from simstudy.model.usage import (
     ANY_MODULE,
     CHANGED,
+    DISTRIBUTION,
     PACKAGE,
     READ,
     WRITTEN,
@@ -26,6 +26,7 @@ from simstudy.model.usage import (
     file_fingerprint,
     relative_path,
 )
+from simstudy.usercode.packages import package_of
 from simstudy.usercode.places import is_installed, is_system
 from simstudy.usercode.program import Program
 
@@ -178,9 +179,9 @@ class Watcher:
         """Tell the version of each installed package that has been loaded since the last call."""
         loaded = {name for name in list(sys.modules) if "." not in name and name[0] != "_"}
         for name in loaded - self._modules_seen - sys.stdlib_module_names:
-            members = getattr(sys.modules[name], "__dict__", {})
-            if version := _version(name, members):
-                self._tell((PACKAGE, name, version, ""))
+            if package := package_of(name, getattr(sys.modules[name], "__dict__", {})):
+                self._tell((PACKAGE, name, package.version, ""))
+                self._tell((DISTRIBUTION, *package.distribution, ""))
         self._modules_seen = loaded
 
 
@@ -192,23 +193,3 @@ def _words(command: Any) -> Iterator[str]:
         yield from re.findall(r"[^\s'\"=(),;<>|&]+", text[:10_000])
         with suppress(ValueError):
             yield from shlex.split(text[:10_000])
-
-
-@cache
-def _versions_in(folder: Path) -> dict[str, str]:
-    """Return what is installed there. `importlib.metadata` would take a runner too long."""
-    names = (path.stem.partition("-") for path in folder.glob("*.dist-info"))
-    return {name.lower(): version for name, _, version in names}
-
-
-def _version(name: str, members: dict[str, Any]) -> str | None:
-    file = Path(members.get("__file__") or "")
-    if name == "simstudy" or not file.name or not is_installed(file.resolve()):
-        return None
-    folder = file.parents[file.stem == "__init__"]
-    if version := _versions_in(folder).get(name.lower()) or members.get("__version__"):
-        return str(version)
-    for record in folder.glob("*.dist-info/RECORD"):
-        if re.search(rf"^{name}[/.]", record.read_text(errors="replace"), re.MULTILINE):
-            return record.parent.stem.partition("-")[2]
-    return None

@@ -34,7 +34,7 @@ def close(chain: Chain, order: Order, number: int) -> None:
 
 def _review(chain: Chain, order: Order, last: Round) -> Round | None:
     """Return the next round, or write the report and end the submission."""
-    folder, attempt = chain.folder, [chain.submission.terms.run]
+    folder, attempt = chain.folder, chain.submission.terms.run
     with folder.writing(is_alone=False):
         compactor = Compactor(folder.parts)
         compactor.offer(folder.parts.paths())
@@ -42,10 +42,14 @@ def _review(chain: Chain, order: Order, last: Round) -> Round | None:
         survey = Survey.of(folder)
         analysis = survey.analysis(survey.outline_of(order.study))
         folder.save_outline(analysis.outline)
-        ours = missing.runs_of(analysis, attempt)
+        ours = missing.runs_of(analysis, [attempt])
         rows = sum(int(np.isin(some["run"], ours).sum()) for some in analysis.stream("run"))
+        # A round that has only checked cells, or discarded rows, has got on too.
+        records = [analysis.current.runs[index] for index in ours]
+        rows += len({mark for run in records for mark in run["checked"]})
+        rows += sum(len(run["discarded"]) for run in records)
         fruitless = 0 if rows > last.rows_before else last.fruitless_before + 1
-        shards = order.shards_for(missing.spans(analysis, order.asked, attempt))
+        shards = order.shards_with_work(folder, analysis, attempt)
         problem = _reason_to_stop(chain, last, fruitless, has_work=bool(shards))
         if shards and not problem:
             say(f"{analysis.n_rows:,} rows are stored. Round {last.number + 1} goes on from there.")

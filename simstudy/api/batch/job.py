@@ -100,7 +100,7 @@ def _compute(chain: Chain, order: Order, shard: int, interrupts: Interrupts) -> 
         chain.folder,
         choose(order.cores if order.cores > 1 else 0, None, None, None),
         is_local=True,
-        choice=order.choice,
+        overrides=order.overrides,
         interrupts=interrupts,
         say=say,
         quiet=False,

@@ -1,16 +1,19 @@
 """What `submit` leaves for the jobs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from simstudy.analysis import missing
+from simstudy.analysis.frames import Analysis
 from simstudy.analysis.share import Share
-from simstudy.api.checks.gate import Choice
-from simstudy.model.batch import Span
+from simstudy.api.checks.changes import Changes
+from simstudy.api.overrides import Overrides
+from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
+from simstudy.usercode.packages import installed_versions
 
 
 @dataclass(frozen=True)
@@ -22,14 +25,17 @@ class Order:
     asked: Share
     n_shards: int
     cores: int
-    choice: Choice
+    overrides: Overrides
     figures: bool
 
-    def shards_for(self, missing: Iterable[Span]) -> list[int]:
-        """Return the shards that have a part in `missing`."""
+    def shards_with_work(self, folder: Folder, analysis: Analysis, submission: str) -> list[int]:
+        """Return the shards that have rows to compute or to check. `submission` is a run's id."""
         by_scenario = defaultdict(list)
-        for span in missing:
+        for span in missing.spans(analysis, self.asked, [submission]):
             by_scenario[span.scenario].append(span.replications)
+        due = Changes(self.study, folder, analysis, installed_versions()).rows_to_check()
+        for scenario, rows in due.groupby("scenario"):
+            by_scenario[scenario].append(rows["replication"].to_numpy(int))
         shards: set[int] = set()
         for scenario, turns in self.asked.turns(
             self.study.outline, self.study.costs, self.n_shards

@@ -12,9 +12,9 @@ from simstudy import software
 from simstudy.analysis.share import Share
 from simstudy.api.batch.chain import SHORT_WAIT_SECONDS, Chain, held_back, place_of
 from simstudy.api.batch.order import Order
-from simstudy.api.checks.gate import choice_of
 from simstudy.api.filling import Pass, Request
 from simstudy.api.opening import StudySource, open_study
+from simstudy.api.overrides import Overrides
 from simstudy.api.ownership import folder_for
 from simstudy.engine import slurm
 from simstudy.engine.backends.single import on_one_runner
@@ -40,6 +40,7 @@ def submit(
     seed: int | None = None,
     where: Mapping[str, Any] | None = None,
     redo: bool = False,
+    method: Any = None,
     keep: bool = False,
     figures: bool = True,
     quiet: bool = False,
@@ -58,7 +59,7 @@ def submit(
     cluster : str or Path
         A YAML file that describes a job, with `kind: slurm`, `cores`, `memory`, `walltime` and so
         on. Its `jobs` is the size of the array.
-    replications, seed, where, redo, keep, figures, quiet
+    replications, seed, where, redo, method, keep, figures, quiet
         As in `run`.
 
     Returns
@@ -75,8 +76,9 @@ def submit(
     """
     from simstudy.engine.backends.cluster_file import read_cluster_file
 
-    say, choice = terminal.voice(quiet=quiet), choice_of(redo=redo, keep=keep)
-    loaded = open_study(study, replications=replications, seed=seed)
+    say = terminal.voice(quiet=quiet)
+    loaded = open_study(study, say, replications=replications, seed=seed)
+    overrides = Overrides.of(loaded.outline, redo=redo, keep=keep, method=method)
     asked = Share.of(loaded.outline, select(loaded.outline, where or {}))
     file = read_cluster_file(Path(cluster).expanduser())
     if file.kind != "slurm":
@@ -89,8 +91,8 @@ def submit(
         say(note)
     script = file.job_script(JOB_MODULE, str(folder.path.resolve()))
     cores = int(file.options.get("processes") or file.options["cores"])
-    order = Order(loaded, origin, asked, file.jobs, cores, choice, figures)
-    options = [asked.firsts.tolist(), ascii(script), file.jobs, cores, choice, figures]
+    order = Order(loaded, origin, asked, file.jobs, cores, overrides, figures)
+    options = [asked.firsts.tolist(), ascii(script), file.jobs, cores, repr(overrides), figures]
     request = digest([loaded.outline.model_dump_json(), *options])
     logs = Path(file.options.get("log_directory") or folder.logs).expanduser().resolve()
     if "\\" in str(logs):
@@ -98,7 +100,7 @@ def submit(
     slurm.queue("")  # With no SLURM here, nothing is written.
     with folder.writing(is_alone=True):
         if not _is_queued(folder, request):
-            run, missing = Pass(_request(order, folder, say)).prepare()
+            run, analysis = Pass(_request(order, folder, say)).prepare()
             terms = Terms(
                 run=run,
                 folder=place_of(folder),
@@ -109,7 +111,7 @@ def submit(
             )
             submission = Submission.begin(folder.submission, terms, script, pickle.dumps(order))
             # With nothing missing, one shard still checks the stored rows.
-            shards = order.shards_for(missing) or [1]
+            shards = order.shards_with_work(folder, analysis, run) or [1]
             _start(chain := Chain(folder, submission), shards)
             say(f"Submitted {len(shards):,} of {file.jobs:,} shards. You may log out.")
             with suppress(RunError):
@@ -129,7 +131,7 @@ def _request(order: Order, folder: Folder, say: Say) -> Request:
         folder,
         on_one_runner,
         is_local=False,
-        choice=order.choice,
+        overrides=order.overrides,
         interrupts=Interrupts(),
         say=say,
         quiet=True,

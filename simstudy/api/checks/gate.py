@@ -1,7 +1,6 @@
-"""When the checks are made, and what follows from them."""
+"""When a user's code is checked for state between replications, and what follows from that."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -9,63 +8,27 @@ import pandas as pd
 from simstudy.analysis.current import CELL
 from simstudy.analysis.frames import Analysis
 from simstudy.api.checks.probing import Prober
-from simstudy.api.checks.reuse import LONGEST_FIT_SECONDS, Mismatch, changed_packages, check_reuse
-from simstudy.api.checks.sampling import reusable_rows, sample_of
+from simstudy.api.checks.sampling import reusable_rows
 from simstudy.api.checks.trust import REPLICATIONS, Untrusted, check_trust
 from simstudy.engine import patience
-from simstudy.errors import InputError, RunError
 from simstudy.model import limits
 from simstudy.model.batch import Span
+from simstudy.model.outline import Discard
 from simstudy.report.terminal import Say
 from simstudy.store.provenance import RunRecord
 from simstudy.studyfile.study import Study
 
-Choice = Literal["redo", "keep"] | None
-"""The user's answer when stored rows differ for no known reason."""
-SHOWN = 4
 # Among this many rows of each cell, some replications should have all their methods.
 LOOKED_AT = 100
 
 
-def choice_of(*, redo: bool, keep: bool) -> Choice:
-    if redo and keep:
-        raise InputError("give only one of redo and keep")
-    return "redo" if redo else "keep" if keep else None
-
-
 class Gate:
-    """It writes what it finds into this run's record."""
+    """The check of a user's code before its rows are stored. Its findings go into `record`."""
 
     def __init__(self, study: Study, record: RunRecord, say: Say) -> None:
         self._study, self._record, self._say = study, record, say
         self._unchecked: set[int] = set()
         """The scenarios whose code is to be checked once it has rows."""
-
-    def before_reusing(self, analysis: Analysis, prober: Prober, choice: Choice) -> None:
-        sample, runs = sample_of(analysis)
-        if not runs:
-            return
-        verdict = check_reuse(analysis, sample, prober, self._record)
-        self._record["unrepeatable"] += verdict.unrepeatable
-        if verdict.unchecked:
-            names = ", ".join(analysis.methods[method] for method in verdict.unchecked)
-            self._say(
-                f"No stored row of {names} was computed again as a check, since a fit takes over "
-                f"{LONGEST_FIT_SECONDS / 60:g} minutes or did not end."
-            )
-        if not verdict.mismatches:
-            return
-        now = self._record["versions"] | prober.packages
-        causes = {run["id"]: changed_packages(run, now) for run in analysis.current.runs}
-        unexplained = [m for m in verdict.mismatches if not any(map(causes.get, m.runs))]
-        if choice == "keep":
-            self._say(f"Keeping stored rows that differ now, such as {verdict.mismatches[0].text}.")
-        elif choice == "redo":
-            self._record["discarded"] |= dict.fromkeys(runs, "they no longer came out the same")
-        elif unexplained:
-            raise RunError(_unexplained(unexplained))
-        else:
-            self._record["discarded"] |= {run: causes[run] for run in runs if causes[run]}
 
     def before_storing(self, missing: Iterable[Span], prober: Prober) -> None:
         outline = self._study.outline
@@ -106,7 +69,8 @@ class Gate:
             if not self._passes(candidates, prober, longest):
                 self._say("The code could not be checked for state between replications.")
         except Untrusted:
-            self._record["discarded"][self._record["id"]] = "their code was refused"
+            discard = Discard(reason="their code was refused", runs=[self._record["id"]])
+            self._record["discarded"].append(discard.model_dump())
             raise
 
     def _users(self, scenario: int) -> tuple[int, ...]:
@@ -120,16 +84,3 @@ class Gate:
             (run, methods[m].key, name) for m, name in sorted(found or ())
         ]
         return found is not None
-
-
-def _unexplained(mismatches: list[Mismatch]) -> str:
-    return "\n".join(
-        [
-            "stored rows no longer come out the same, though no code, file or package that they "
-            "are known to use has changed:",
-            *(f"  {mismatch.text}" for mismatch in mismatches[:SHOWN]),
-            "The cause may be an environment variable, a database or another program. Nothing was "
-            "added. Give --redo to compute the rows of your code again, or --keep to use them as "
-            "they are; from Python, redo=True or keep=True.",
-        ]
-    )

@@ -1,7 +1,7 @@
 """Computing replications again in new runners, and comparing what comes out."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from simstudy.engine import evidence
@@ -22,6 +22,7 @@ class Outcome:
     """The row's values by their labels, along with HAS_FAILED and UNCONVERGED."""
     evidence: dict[str, float]
     message: str
+    seconds: float
 
 
 Outcomes = dict[Place, Outcome]
@@ -43,7 +44,11 @@ def differences(first: Outcomes, second: Outcomes) -> Iterator[tuple[Place, str]
 
 
 class Prober:
-    def __init__(self, outline: Outline, drain: Callable[[Probes], None]) -> None:
+    def __init__(
+        self, outline: Outline, drain: Callable[[Probes], None], diagnostics: Collection[str] = ()
+    ) -> None:
+        """Those of a row's `diagnostics` that are named count among its values."""
+        self.diagnostics = list(diagnostics)
         self._labels = {metric.key: metric.label for metric in outline.metrics}
         self._drain = drain
         self.packages: dict[str, str] = {}
@@ -77,11 +82,14 @@ class Prober:
                 values = {
                     self._labels.get(k, k): float(columns[VALUE + k][at]) for k in kind.values
                 }
+                for name in (name for name in kind.diagnostics if name in self.diagnostics):
+                    values[DIAGNOSTIC + name] = float(columns[DIAGNOSTIC + name][at])
                 values[UNCONVERGED] = float(kind.status == NOT_CONVERGED)
                 outcomes[kind.scenario, kind.method, replication] = Outcome(
                     values | {HAS_FAILED: float(kind.status == FAILED)},
                     {name: float(columns[DIAGNOSTIC + name][at]) for name in kind.diagnostics},
                     kind.message,
+                    float(rows.seconds[at]),
                 )
         return outcomes
 

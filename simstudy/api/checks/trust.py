@@ -8,6 +8,7 @@ import numpy as np
 
 from simstudy import private_api
 from simstudy.api.checks.probing import HAS_FAILED, Outcome, Outcomes, Place, Prober, differences
+from simstudy.api.checks.session import session_difference
 from simstudy.engine.evidence import GLOBALS, RESULT, SEEDS, USED_RNG, VARIETY
 from simstudy.errors import InputError
 from simstudy.model.batch import DRAWING, FITTING, SETTING_UP, Batch, Span
@@ -65,6 +66,8 @@ def check_trust(
         _refuse_changing_setup(study, first, second)
     if study.outline.replications != 1:
         _refuse_resets(study, second, unrepeatable)
+    if difference := session_difference(study, plain, unrepeatable, longest_step):
+        raise Untrusted(difference)
     is_whole = all(place in second for span in order for place in _places(span))
     return {(method, name) for method, name in unrepeatable if name != DATA} if is_whole else None
 

@@ -35,6 +35,11 @@ class Run:
     worker_jobs: Sequence[str] = ()
     """The ids that a batch system has given to the back end's jobs."""
 
+    @property
+    def most_tasks(self) -> int:
+        """How many workers it could keep busy, with its rows or with the probes at hand."""
+        return max(self.pace.rows_left, self.queue.pace.rows_left, 1)
+
     def scenarios_of(self, batch: Batch) -> dict[int, Scenario]:
         return {span.scenario: self.scenarios[span.scenario] for span in batch.spans}
 

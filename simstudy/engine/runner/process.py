@@ -22,7 +22,6 @@ from simstudy.usercode.program import Program
 HASH_SEED = "6640"
 THREADED_LIBRARIES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
 ENVIRONMENT = {
-    "PYTHONHASHSEED": HASH_SEED,
     "PYTHONIOENCODING": "utf-8:backslashreplace",
     **{f"{library}_NUM_THREADS": "1" for library in THREADED_LIBRARIES},
     "VECLIB_MAXIMUM_THREADS": "1",
@@ -68,14 +67,14 @@ def _read(pipe: IO[bytes], take: Callable[[bytes], None]) -> None:
 
 
 class RunnerProcess:
-    def __init__(self, program: Program, *, is_hurried: bool) -> None:
+    def __init__(self, program: Program, hash_seed: str, *, is_hurried: bool) -> None:
         self._scratch = tempfile.mkdtemp(prefix="simstudy-")
         import_path = json.dumps([os.path.abspath(entry) for entry in sys.path])  # noqa: PTH100
         self._process = _start(
             ["-u", "-c", _START, self._scratch, import_path],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=os.environ | ENVIRONMENT,
+            env=os.environ | ENVIRONMENT | {"PYTHONHASHSEED": hash_seed},
         )
         self._keeper = _start(
             [keeper.__file__, str(self._process.pid), self._scratch],

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from simstudy import software
 from simstudy.engine.runner import child
-from simstudy.engine.runner.process import RunnerProcess
+from simstudy.engine.runner.process import HASH_SEED, RunnerProcess
 from simstudy.engine.runner.report import Report, Watch
 from simstudy.errors import RunError
 from simstudy.model.batch import DRAWING, SETTING_UP, Batch, Step
@@ -49,8 +49,8 @@ def _ending(status: int) -> str:
 class Supervisor:
     """Keeps one runner for a study, and starts another when that has died or was stopped."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, hash_seed: str = HASH_SEED) -> None:
+        self._program, self._hash_seed = program, hash_seed
         self._runner: RunnerProcess | None = None
         self._reported = ""
         """The end of the output that has been passed on."""
@@ -139,7 +139,7 @@ class Supervisor:
             self.close()
         try:
             runner = self._runner = self._runner or RunnerProcess(
-                self._program, is_hurried=self._is_hurried
+                self._program, self._hash_seed, is_hurried=self._is_hurried
             )
         except OSError as error:
             raise RunError(f"cannot start a process for the study's code: {error}") from error

@@ -1,6 +1,6 @@
 """A report's figures and drawings as files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import pandas as pd
@@ -13,9 +13,11 @@ from simstudy.report.figures import contents
 from simstudy.report.terminal import Say
 from simstudy.report.text import file_stem
 from simstudy.store.folder import Folder
-from simstudy.store.outputs import Output, Outputs
+from simstudy.store.outputs import Output
 
 SUFFIXES = ("png", "pdf")
+KeptFile = Callable[[str, str], bytes | None]
+"""Given a path and a stamp, it returns the content of an earlier file that will do."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ def figure_files(
     analysis: Analysis,
     comparison: Comparison | None,
     folder: Folder,
-    kept: Outputs | None,
+    kept: KeptFile | None,
     draws: bool,
     say: Say,
 ) -> Iterator[FigureFile]:
@@ -50,7 +52,7 @@ def figure_files(
     """
 
     def earlier(stem: str, stamp: str) -> dict[str, bytes]:
-        found = {suffix: kept and kept.kept(_path(stem, suffix), stamp) for suffix in SUFFIXES}
+        found = {suffix: kept and kept(_path(stem, suffix), stamp) for suffix in SUFFIXES}
         whole = {suffix: content for suffix, content in found.items() if content}
         return whole if len(whole) == len(SUFFIXES) else {}
 

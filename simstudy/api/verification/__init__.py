@@ -1,0 +1,1 @@
+"""`verify`: holding a result folder against its own rows and its own copy of the code."""
