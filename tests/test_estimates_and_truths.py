@@ -323,6 +323,8 @@ def test_a_cell_whose_measure_is_undefined_is_blank_with_the_reason():
     assert [line.partition(". ")[0] for line in results.remarks] == [
         "lambda has no truth but 0 at p=0",
         "lambda has no two estimates that differ at p=0",
+        "Every replication has the same data at p=0, so the Monte Carlo errors there do not cover "
+        "other data",
     ]
 
 

@@ -189,6 +189,22 @@ def test_keep_leaves_the_rows_of_an_earlier_edit_stale():
 
 
 @slow
+@pytest.mark.parametrize("undone", [{"quick": "data.mean() + 1e-12"}, {"seconds": 0.001}])
+def test_keep_goes_by_the_last_version_that_ran_and_not_by_an_undone_edit(undone):
+    for edit in ({}, undone, {}):
+        run(study(**edit))
+    assert set(run(study(quick="np.mean(data)"), keep=True).replications["run"]) == {1}
+
+
+@slow
+def test_an_edit_is_not_kept_where_no_result_repeats(capsys):
+    run(study(quick="int.from_bytes(os.urandom(4))"))
+    results = run(study(quick="-int.from_bytes(os.urandom(4))"), keep=True)
+    assert runs_by_method(results) == {"hidden": {1}, "quick": {2}}
+    assert "those of quick, which differ every time" in capsys.readouterr().out
+
+
+@slow
 def test_shards_split_the_check_of_a_kept_edit():
     run(study(replications=12))
     for shard in ("1/2", "2/2"):
@@ -282,7 +298,7 @@ def test_a_rename_that_hides_an_edit_is_caught():
     ("changes", "message"),
     [
         ({"renamed": {"m.py:generate": "old.py:generate"}}, "write old name: new name"),
-        ({"renamed": {"m.py:generate": "m.py:quick"}}, "would both have the rows of m.py:gen"),
+        ({"renamed": {"m.py:quick": "m.py:hidden"}}, "would both have the rows"),
         ({"renamed": {"a.py": "m.py", "b.py": "m.py"}}, "both a.py and b.py are renamed"),
         ({"renamed": {"a.py": "m.py:quick"}}, "one is a file and the other a function"),
         ({"renamed": ["a.py", "m.py"]}, "expected keys with values"),

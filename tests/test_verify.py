@@ -92,6 +92,7 @@ def test_a_copied_folder_passes_and_is_left_as_it_is(copy):
         ("tables/table.tex", "midrule", "tables/table.tex does not follow from the rows: line"),
         ("study/m.py", "", "m.py:generate differs"),
         pytest.param("summary.csv", "", "summary.csv does not follow .* line 2", marks=slow),
+        pytest.param("provenance.json", "numpy", "provenance.json does not agree", marks=slow),
         pytest.param("report.html", "<td", "report.html does not follow", marks=slow),
     ],
 )
@@ -192,7 +193,7 @@ def test_scripts_come_from_the_folder_and_data_from_where_they_are(monkeypatch):
     write("data/private.txt", "7")
     assert simstudy.verify("out").problems == []
     change_a_digit(Path("out/study/src/shift.sh"))
-    assert "shift.sh is not the file" in simstudy.verify("out").problems[0]
+    assert "study/src/shift.sh has changed" in simstudy.verify("out").problems[0]
 
 
 @slow
@@ -219,4 +220,4 @@ def test_function_objects_and_merged_folders_are_verified():
         run(spec, f"share-{shard}", shard=(shard, 2))
     simstudy.merge(["share-1", "share-2"], "whole", figures=False)
     assert simstudy.verify("whole", every_row=True).problems == []
-    assert "summary.csv is missing." in simstudy.verify("share-1").problems
+    assert "no report yet" in simstudy.verify("share-1").problems[0]

@@ -85,7 +85,7 @@ class CurrentRows:
         self._sort(ends)
         n_methods = len(outline.methods)
         may_be_unpaired = pairing.COLUMN in self._stored_as
-        if may_be_unpaired and len(places := pairing.unpaired(self.rows, n_methods)):
+        if may_be_unpaired and len(places := pairing.unpaired(self.rows, ends, n_methods)):
             pieces = parts.scan(self._read)
             self._first_runs = pairing.first_runs_to_count(pieces, places, n_methods)
             self._sort(ends)
@@ -208,6 +208,10 @@ class CurrentRows:
         is_faulty = np.array([note.faulty for note in self._notes])[bucket["note"]]
         rank = np.where(bucket["reason"] > 0, 3 - bucket["can_be_scored"], is_faulty)
         order = np.argsort(rank * len(self.runs) - bucket["run"], kind="stable")
+        if len(self.judge.edits) > 1:
+            # `--keep` goes by the stale row that is left here, so it is not an undone edit's.
+            distance = self.judge.distance(bucket["edits"], bucket["run"]) * (bucket["reason"] > 0)
+            order = order[np.lexsort((distance[order], rank[order]))]
         place = bucket["cell"].astype(np.int64) << 32 | bucket["replication"]
         order = order[np.argsort(place[order], kind="stable")]
         order = order[np.diff(place[order], prepend=-1) != 0]

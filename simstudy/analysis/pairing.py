@@ -6,7 +6,7 @@ fitted every method to one draw. Otherwise none does, so that all are fitted aga
 with no digest, as of a crash or from release 0.2.0, is never held against the others.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -26,23 +26,22 @@ def places_of(rows: Columns, n_methods: int) -> Array:
     return np.asarray(rows["cell"].astype(np.int64) // n_methods << 32 | rows["replication"])
 
 
-def unpaired(rows: SortedRows, n_methods: int) -> Array:
-    """Return the places at which the rows that would count have different data."""
+def unpaired(rows: SortedRows, ends: Array, n_methods: int) -> Array:
+    """Return the places at which the rows that would count have different data.
 
-    def in_block(scenarios: Array) -> Iterator[Array]:
-        cells = (scenarios[:, None] * n_methods + np.arange(n_methods)).ravel()
-        some = rows.read(cells, rows.counts[cells], _NAMES)
-        places = places_of(some, n_methods)
-        yield places[some[COLUMN] == DID_NOT_REPEAT]
-        order = np.argsort(places, kind="stable")
-        starts = np.flatnonzero(np.diff(places[order], prepend=-1))
-        digests = some[COLUMN][order]
-        differ = np.fmin.reduceat(digests, starts) < np.fmax.reduceat(digests, starts)
-        yield places[order][starts][differ]
-
-    counts = rows.counts.reshape(-1, n_methods).sum(axis=1)
-    found = [each for scenarios, _ in blocks(counts, [COLUMN]) for each in in_block(scenarios)]
-    return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
+    `ends` has a bound on each cell's replications. Only one method's rows are in memory at a time.
+    """
+    sizes, found = ends.reshape(-1, n_methods).max(axis=1), [np.empty(0, np.int64)]
+    starts = np.cumsum(sizes) - sizes
+    for scenarios, _ in blocks(sizes, [COLUMN]):
+        seen = np.full(sizes[scenarios].sum(), np.nan)
+        for cells in (scenarios * n_methods + method for method in range(n_methods)):
+            some = rows.read(cells, rows.counts[cells], ["cell", "replication", COLUMN])
+            at = starts[some["cell"] // n_methods] - starts[scenarios[0]] + some["replication"]
+            differs = (some[COLUMN] == DID_NOT_REPEAT) | (abs(some[COLUMN] - seen[at]) > 0)
+            seen[at] = np.fmax(seen[at], some[COLUMN])
+            found.append(places_of(some, n_methods)[differs])
+    return np.unique(np.concatenate(found))
 
 
 def first_runs_to_count(pieces: Iterable[Columns], places: Array, n_methods: int) -> pd.Series:

@@ -112,6 +112,10 @@ class Judge:
         self._kept, self._files_by_run = set(outline.history.kept), files_by_run(runs)
         # The last entry is for a run that is not among `runs`.
         self._draws_alike = np.array([*(software.draws_alike(r["versions"]) for r in runs), False])
+        sources = [str(run.get("sources", run["id"])) for run in runs]
+        latest = {text: index for index, text in enumerate(sources)}
+        self._last_ran = np.array([latest[text] for text in sources], int)
+        """For each run, the latest one that had the same modules."""
         self.discards = list(filter(self._is_in_force, outline.history.discarded))
         self._masks = [self._mask(each) for each in reversed(self.discards)]
         self.verdict = cache(self._verdict)
@@ -130,6 +134,15 @@ class Judge:
     def number(self, reason: str) -> int:
         """Return a reason's position in `reasons`."""
         return self._reasons.setdefault(reason, len(self._reasons))
+
+    def distance(self, edits: Array, runs: Array) -> Array:
+        """Rank stale rows by how few edits they are behind, and then by when their code ran last.
+
+        Those that no keeping of edits would bring back come last.
+        """
+        counts = np.array([len(set(each) - self._kept) for each in self._edits])
+        counts[0] = counts.max() + 1
+        return np.asarray(counts[edits] * len(self._runs) - self._last_ran[runs])
 
     def _number_edits(self, edits: Iterable[Change]) -> int:
         return self._edits.setdefault(tuple(sorted(set(edits))), len(self._edits))

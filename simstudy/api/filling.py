@@ -83,8 +83,8 @@ def fill(request: Request) -> Analysis:
             "one go. Draw from the generator's `rng`"
         )
     raise RunError(
-        f"{this.changed_files[0]} keeps changing, or the workers have another copy of it than this "
-        "machine. The rows that used it are left out"
+        f"{this.changed_files[0]} keeps changing, as a log under `depends` would, or the workers "
+        "have another copy of it than this machine. The rows that used it are left out"
     )
 
 
@@ -177,6 +177,10 @@ class Pass:
         if self._is_first and overrides.redo:
             if discard := redo_discard(self._analysis, request.share, overrides.redo):
                 record["discarded"].append(discard.model_dump())
+                if request.shard and discard.runs:
+                    request.say(
+                        "This begins a --redo, so the stored rows of all shards are redone."
+                    )
             else:
                 request.say("The last --redo is not finished, so this goes on with it.")
         is_asked = self._is_first and overrides.keep
@@ -230,12 +234,10 @@ class Pass:
                 return
             self._refill()
         self._gate.after_storing(self._analysis, Prober(self._analysis.outline, self._on_workers))
-        # The report names these values, also if no row was computed after they were found.
+        # The report names these, also if no row was computed after they were found.
         history, record = self._analysis.outline.history, self._record
-        if {*record["unrepeatable"], *record["overruled"]} - {
-            *history.unrepeatable,
-            *history.overruled,
-        }:
+        findings = {*record["unrepeatable"], *record["overruled"]}
+        if not findings.issubset([*history.unrepeatable, *history.overruled]):
             self._analyse()
 
     def _score_kept(self) -> bool:

@@ -115,7 +115,8 @@ def edits_to_keep(study: Study, analysis: Analysis, *, is_asked: bool) -> list[C
 def _declaration(edit: Change) -> tuple[str, str] | None:
     """Return what of `renamed` or `depends` an edit stands for, if it does."""
     then, now = (present_name(edit.name, fingerprint) for fingerprint in edit[1:])
-    return (edit.name, now) if then != now or not edit.then else None
+    is_renamed = now not in (then, edit.name)
+    return (edit.name, now) if is_renamed or not edit.then else None
 
 
 def outlook(study: Study, folder: Folder, analysis: Analysis, share: Share) -> list[str]:
@@ -147,9 +148,8 @@ def _offer_to_rename(before: Outline, now: Outline) -> Iterator[str]:
     for old, new in zip(_functions_by_role(before), _functions_by_role(now), strict=True):
         gone, come = [n for n in old if n not in new], [n for n in new if n not in old]
         if gone and len(gone) == len(come):
-            olds, news = (
-                [present_name(n, of[n]) for n in ns] for ns, of in ((gone, old), (come, new))
-            )
+            olds = [present_name(name, old[name]) for name in gone]
+            news = [present_name(name, new[name]) for name in come]
             pairs = ", ".join(f"{a}: {b}" for a, b in zip(olds, news, strict=True))
             yield (
                 f"The rows of {', '.join(olds)} are not reused, since the study now has "

@@ -44,9 +44,10 @@ def _refuse_other_study(study: Study, origin: Path | None, folder: Folder) -> No
     if origin and origin == old_origin and study.file:
         return
     old_cells, new_cells = _cells(old), _cells(new)
+    advice = ". If only its code has new names, say so under `renamed`"
     if origin and old_origin and origin != old_origin and old_origin.exists():
         # Another file may only extend the study, or it would replace the first one's report.
-        is_same = old_cells.items() <= new_cells.items()
+        is_same, advice = old_cells.items() <= new_cells.items(), ""
     elif study.file or origin != old_origin:
         is_same = not old_cells.keys().isdisjoint(new_cells)
     else:
@@ -57,8 +58,7 @@ def _refuse_other_study(study: Study, origin: Path | None, folder: Folder) -> No
         owner = f"the study {old_origin}" if old_origin else f"another study, '{old.name}'"
         raise InputError(
             f"{folder.path} holds the results of {owner}. "
-            "Choose another folder with --out, or give this study another `name`. If only its "
-            "code has new names, say so under `renamed`"
+            f"Choose another folder with --out, or give this study another `name`{advice}"
         )
 
 

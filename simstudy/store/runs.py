@@ -102,6 +102,11 @@ class Runs:
             return False
         return True
 
+    def are_published(self, records: Iterable[RunRecord]) -> bool:
+        """Whether provenance.json has these records, apart from their numbers."""
+        published = self._from_published()
+        return all(each == published.get(each["id"], {}) | {"run": each["run"]} for each in records)
+
     def _from_files(self) -> dict[str, RunRecord]:
         found = (self._read(path, lambda one: [one]) for path in self._folder.glob("[!.]*.json"))
         return {run: record for records in found for run, record in records.items()}

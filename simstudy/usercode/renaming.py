@@ -22,14 +22,19 @@ class Renames:
             if old != new and self._older.setdefault(new, old) != old:
                 raise ValueError(f"both {self._older[new]} and {old} are renamed to {new}")
         self._used: set[str] = set()
-        self._first_names: dict[str, str] = {}
+        self._holders: dict[str, str] = {}
+        """The present name of each function, by its first."""
 
     def first_name(self, name: str) -> str | None:
         """Follow a function's renames back to its first name. Returns None if it has no other."""
         names = [name]
         while (older := self._step_back(names[-1])) and older not in names:
             names.append(older)
-        self._first_names[name] = names[-1]
+        if (other := self._holders.setdefault(names[-1], name)) != name:
+            raise ValueError(
+                f"by `renamed`, {other} and {name} would both have the rows and random numbers of "
+                f"{names[-1]}. Give the newer function a name that no other has had"
+            )
         return names[-1] if len(names) > 1 else None
 
     def _step_back(self, name: str) -> str | None:
@@ -41,11 +46,6 @@ class Renames:
         return None
 
     def check(self, names: Collection[str]) -> None:
-        """Raise ValueError unless the renames fit a study whose functions have these `names`."""
-        for new in sorted(self._older.keys() - self._used):
+        """Raise ValueError if a new name was never met. `names` are the study's functions."""
+        if new := min(self._older.keys() - self._used, default=None):
             raise ValueError(f"{unknown('new name', new, names)}; write old name: new name")
-        firsts: dict[str, str] = {}
-        for name in names:
-            first = self._first_names.get(name, name)
-            if (other := firsts.setdefault(first, name)) != name:
-                raise ValueError(f"{other} and {name} would both have the rows of {first}")

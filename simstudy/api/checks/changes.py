@@ -8,12 +8,14 @@ changes, and they are not checked again.
 
 from collections.abc import Mapping
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from simstudy.analysis.current import CELL
 from simstudy.analysis.frames import Analysis
+from simstudy.api.checks.recomputing import changed_versions, packages_of, software_of
 from simstudy.api.checks.sampling import reusable
 from simstudy.model.outline import Change
 from simstudy.model.usage import file_fingerprint
@@ -25,10 +27,21 @@ from simstudy.studyfile.study import Study
 # A longer fit is not repeated unasked. Too low, and harmless edits redo slow methods; too high, and
 # each run begins with a long wait.
 LONGEST_FIT_SECONDS = 600.0
-ORIGIN = [*CELL, "run", "fit_run", "edits"]
-"""The columns that decide which changes a row has behind it."""
-
 ChangeSet = tuple[Change, ...]
+
+
+class Origin(NamedTuple):
+    """What decides the changes that a row has behind it. Each is a position, as in its columns."""
+
+    scenario: int
+    method: int
+    run: int
+    fit_run: int
+    edits: int
+
+
+def origins_of(rows: pd.DataFrame) -> list[Origin]:
+    return list(map(Origin._make, rows[list(Origin._fields)].to_numpy(int).tolist()))
 
 
 class Changes:
@@ -39,7 +52,8 @@ class Changes:
         self._study, self._folder, self._analysis = study, folder, analysis
         runs = analysis.current.runs
         self._modules = [self._changed_modules(run) for run in runs]
-        self._packages = [_changed_packages(run, versions) for run in runs]
+        self._packages = [changed_versions(packages_of(run), versions) for run in runs]
+        self._software = [changed_versions(software_of(run), versions) for run in runs]
         kept = set(analysis.outline.history.kept)
         self.edits = [tuple(filter(kept.__contains__, e)) for e in analysis.current.judge.edits]
         """The kept edits by a row's number for them. Any other is a metric's, which is scored."""
@@ -57,24 +71,33 @@ class Changes:
         used = study.program.used_by(study.scenarios[scenario], method)
         return {study.sources[module][0] for each in used for module in each.modules}
 
-    def of_code(self, scenario: int, method: int, run: int, fit_run: int, edits: int) -> ChangeSet:
-        """Return a row's changes to the user's own functions and files. It is given by ORIGIN."""
-        imported = self._imported_by(scenario, method)
-        modules = {c for r in (run, fit_run) for c in self._modules[r] if c.name in imported}
-        return (*self.edits[edits], *sorted(modules.difference(self.edits[edits])))
+    def of_code(self, origin: Origin) -> ChangeSet:
+        """Return a row's changes to the user's own functions and files."""
+        imported = self._imported_by(origin.scenario, origin.method)
+        edits = self.edits[origin.edits]
+        modules = (each for each in _of_runs(self._modules, origin) if each.name in imported)
+        return (*edits, *(each for each in modules if each not in edits))
 
-    def of(self, scenario: int, method: int, run: int, fit_run: int, edits: int) -> ChangeSet:
-        """Return all of a row's changes, also those to packages."""
-        is_users = self._analysis.outline.has_user_code(scenario, method)
-        packages = {*self._packages[run], *self._packages[fit_run]} if is_users else set()
-        return (*self.of_code(scenario, method, run, fit_run, edits), *sorted(packages))
+    def of_packages(self, origin: Origin) -> ChangeSet:
+        """Return a row's changes to the packages that its code might use."""
+        is_users = self._analysis.outline.has_user_code(origin.scenario, origin.method)
+        return _of_runs(self._packages, origin) if is_users else ()
 
-    def mark(self, *origin: int) -> str:
-        """Return what a record notes once a row of this ORIGIN has been found to be the same."""
-        return digest([self._analysis.outline.cell(*origin[:2]), self.of(*origin)])[:16]
+    def of_software(self, origin: Origin) -> ChangeSet:
+        """Return those and the changes to Python and to us, which can explain a mismatch too."""
+        return _of_runs(self._software, origin)
 
-    def is_unchecked(self, *origin: int) -> bool:
-        return bool(self.of(*origin)) and self.mark(*origin) not in self._checked
+    def of(self, origin: Origin) -> ChangeSet:
+        """Return the changes that put a row in doubt."""
+        return self.of_code(origin) + self.of_packages(origin)
+
+    def mark(self, origin: Origin) -> str:
+        """Return what a record notes once a row of this origin has been found to be the same."""
+        cell = self._analysis.outline.cell(origin.scenario, origin.method)
+        return digest([cell, self.of(origin)])[:16]
+
+    def is_unchecked(self, origin: Origin) -> bool:
+        return bool(self.of(origin)) and self.mark(origin) not in self._checked
 
     def rows_to_check(self) -> pd.DataFrame:
         """Return one row for each cell and set of changes that no run has checked.
@@ -85,7 +108,7 @@ class Changes:
         kinds: dict[object, int] = {((), ()): 0}
         pairs = zip(self._modules, self._packages, strict=True)
         kind_of = np.array([kinds.setdefault(pair, len(kinds)) for pair in pairs], int)
-        chosen = pd.DataFrame(columns=[*ORIGIN, "replication", "seconds", "is_estimate"])
+        chosen = pd.DataFrame(columns=[*Origin._fields, "replication", "seconds", "is_estimate"])
         for rows in reusable(self._analysis) if len(kinds) + len(self.edits) > 2 else ():
             rows = rows.assign(kind=kind_of[rows["run"]] * len(kinds) + kind_of[rows["fit_run"]])
             rows = rows[(rows["kind"] > 0) | (rows["edits"] > 0)]
@@ -97,15 +120,10 @@ class Changes:
             chosen = chosen.sort_values(["is_slow", "lot"]).drop_duplicates(
                 [*CELL, "kind", "edits"]
             )
-        marks = pd.Series([self.mark(*each) for each in origins_of(chosen)], dtype=str)
-        is_due = np.array([self.is_unchecked(*each) for each in origins_of(chosen)], bool)
+        marks = pd.Series([self.mark(each) for each in origins_of(chosen)], dtype=str)
+        is_due = np.array([self.is_unchecked(each) for each in origins_of(chosen)], bool)
         return chosen[is_due & ~marks.duplicated().to_numpy()]
 
 
-def origins_of(rows: pd.DataFrame) -> list[list[int]]:
-    return list(rows[ORIGIN].to_numpy(int).tolist())
-
-
-def _changed_packages(run: RunRecord, now: Mapping[str, str]) -> ChangeSet:
-    then = run.get("distributions", run.get("packages", {}))
-    return tuple(Change(n, then[n], now[n]) for n in sorted(then) if now.get(n, then[n]) != then[n])
+def _of_runs(by_run: list[ChangeSet], origin: Origin) -> ChangeSet:
+    return tuple(sorted({*by_run[origin.run], *by_run[origin.fit_run]}))

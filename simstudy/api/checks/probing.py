@@ -8,7 +8,7 @@ from simstudy.engine import evidence
 from simstudy.engine.probes import Probes
 from simstudy.model.batch import Batch
 from simstudy.model.outline import Outline
-from simstudy.model.rows import DIAGNOSTIC, FAILED, NOT_CONVERGED, VALUE
+from simstudy.model.rows import DIAGNOSTIC, FAILED, NOT_CONVERGED, VALUE, is_field
 
 Place = tuple[int, int, int]
 """A row's scenario, method and replication."""
@@ -23,6 +23,12 @@ class Outcome:
     evidence: dict[str, float]
     message: str
     seconds: float
+
+    @property
+    def results(self) -> list[str]:
+        """The labels of its terms and metrics."""
+        others = (HAS_FAILED, UNCONVERGED, DIAGNOSTIC)
+        return [name for name in self.values if not (name.startswith(others) or is_field(name))]
 
 
 Outcomes = dict[Place, Outcome]

@@ -51,10 +51,17 @@ def places_of(rows: pd.DataFrame) -> list[Place]:
     return [(s, m, r) for s, m, r in rows[ROW].to_numpy().tolist()]
 
 
-def changed_versions(run: RunRecord, now: Mapping[str, str]) -> list[Change]:
-    """Return the changes of all the software that a run has recorded, ours included."""
-    then = run["versions"] | run.get("distributions", run.get("packages", {}))
-    return [Change(n, then[n], now[n]) for n in sorted(then) if now.get(n, then[n]) != then[n]]
+def packages_of(run: RunRecord) -> dict[str, str]:
+    """Return the versions of the packages that a run's code had loaded."""
+    return run.get("distributions", run.get("packages", {}))
+
+
+def software_of(run: RunRecord) -> dict[str, str]:
+    return run["versions"] | packages_of(run)
+
+
+def changed_versions(then: Mapping[str, str], now: Mapping[str, str]) -> tuple[Change, ...]:
+    return tuple(Change(n, then[n], now[n]) for n in sorted(then) if now.get(n, then[n]) != then[n])
 
 
 class Recomputation:
@@ -106,7 +113,8 @@ class Recomputation:
             made_by = runs[run], runs[fit_run]
             cpus = [{worker["cpu"] for worker in each.get("workers", ())} for each in made_by]
             is_same_cpu = len(self._prober.cpus) == 1 and cpus == [self._prober.cpus] * 2
-            is_exact = is_same_cpu and not any(changed_versions(r, self.versions) for r in made_by)
+            upgrades = (changed_versions(software_of(each), self.versions) for each in made_by)
+            is_exact = is_same_cpu and not any(upgrades)
             for place in (place for place in places_of(group) if place in stored):
                 now = self.outcomes[place].values if place in self.outcomes else None
                 found[place] = {

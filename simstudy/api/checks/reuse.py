@@ -7,20 +7,18 @@ go into the run's record, from where the folder's history takes them.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 from simstudy.analysis.frames import Analysis
 from simstudy.analysis.share import Share
-from simstudy.api.checks.changes import LONGEST_FIT_SECONDS, ORIGIN, Changes, ChangeSet, origins_of
-from simstudy.api.checks.probing import Place
+from simstudy.api.checks.changes import LONGEST_FIT_SECONDS, Changes, ChangeSet, Origin, origins_of
 from simstudy.api.checks.recomputing import (
     DATA,
     DID_NOT_END,
     Mismatch,
     Recomputation,
-    changed_versions,
     places_of,
 )
 from simstudy.api.checks.sampling import reusable, sample_of
@@ -64,11 +62,14 @@ class ReuseCheck:
         rows = pd.concat([due, sample]) if len(due) else sample
         mismatches = self._again.mismatches(analysis, rows)
         origins = dict(zip(places_of(rows), origins_of(rows), strict=True))
-        self._note_unrepeatable(analysis, origins)
+        self._note_unrepeatable(analysis, origins.values())
+        mismatches += self._uncheckable(analysis, changes, due)
         self._settle(analysis, changes, [(each, origins[each.place]) for each in mismatches])
         if len(self._record["discarded"]) > n_discards:
+            if self._share.step > 1:
+                self._say("Other shards have lost rows too. Run again those that have ended.")
             return False
-        self._record["checked"] += [changes.mark(*origin) for origin in origins_of(due)]
+        self._record["checked"] += [changes.mark(origin) for origin in origins_of(due)]
         if unchecked := set(sample["method"]) - {method for _, method, _ in self._again.outcomes}:
             names = ", ".join(analysis.methods[method] for method in sorted(unchecked))
             self._say(
@@ -89,77 +90,89 @@ class ReuseCheck:
         """Compute the rows that have unchecked changes, and discard the cells that are too slow."""
         due = changes.rows_to_check()
         if self._share.step > 1:
-            due = due[
-                self._share.holds(*(due[n].to_numpy(int) for n in ("scenario", "replication")))
-            ]
-        kept, too_slow, is_checked = set(analysis.outline.history.kept), defaultdict(list), []
+            scenarios, replications = (due[n].to_numpy(int) for n in ("scenario", "replication"))
+            due = due[self._share.holds(scenarios, replications)]
+        kept, is_checked = set(analysis.outline.history.kept), []
+        too_slow: dict[tuple[int, ChangeSet], set[int]] = defaultdict(set)
         for origin, seconds in zip(origins_of(due), due["seconds"], strict=True):
-            found = changes.of(*origin)
-            is_asked = self._overrides.keep or kept.issuperset(found)
+            is_asked = self._overrides.keep or kept.issuperset(changes.of(origin))
             is_checked.append(seconds <= LONGEST_FIT_SECONDS or is_asked)
             if not is_checked[-1]:
-                too_slow[origin[1], found].append(origin[0])
+                too_slow[origin.method, changes.of(origin)].add(origin.scenario)
         for (method, found), scenarios in too_slow.items():
-            origins = self._origins(analysis, method, scenarios)
-            origins = [origin for origin in origins if changes.of(*origin) == found]
-            own = changes.of_code(*origins[0])
+            origins = _origins_of_method(analysis, method)
+            origins = [o for o in origins if o.scenario in scenarios and changes.of(o) == found]
+            cause = _in_words(changes.of_code(origins[0]), changes.of_packages(origins[0]))
             self._discard(
                 analysis,
                 origins,
-                reason=f"{_in_words(own, found[len(own) :])}, and their fits are too slow to check",
-                scenarios=[analysis.outline.scenarios[index].key for index in scenarios],
+                reason=f"{cause}, and their fits are too slow to check",
+                scenarios=[analysis.outline.scenarios[index].key for index in sorted(scenarios)],
                 changes=[each for each in found if each not in kept],
                 is_unchecked=True,
             )
-        self._again.compute_all(due := due.loc[is_checked])
+        due = due.loc[is_checked]
+        self._again.compute_all(due)
         return due
 
-    def _note_unrepeatable(self, analysis: Analysis, origins: dict[Place, list[int]]) -> None:
+    def _note_unrepeatable(self, analysis: Analysis, origins: Iterable[Origin]) -> None:
         runs, methods = analysis.current.runs, analysis.outline.methods
-        made = {(o[2], o[1]) for place, o in origins.items() if place in self._again.outcomes}
         found = {
             (runs[run]["id"], methods[method].key, name)
-            for run, method in made
-            for which, name in self._again.unrepeatable
-            if which == method and name != DATA
+            for run, made_by in {(origin.run, origin.method) for origin in origins}
+            for method, name in self._again.unrepeatable
+            if method == made_by and name != DATA
         }
         known = {*analysis.outline.history.unrepeatable, *self._record["unrepeatable"]}
         self._record["unrepeatable"] += sorted(found - known)
 
+    def _uncheckable(
+        self, analysis: Analysis, changes: Changes, due: pd.DataFrame
+    ) -> Iterator[Mismatch]:
+        """Yield the rows of a kept edit that have no result which repeats, and so prove nothing."""
+        outline, outcomes = analysis.outline, self._again.outcomes
+        known = {
+            (k, name)
+            for _, k, name in (*outline.history.unrepeatable, *self._record["unrepeatable"])
+        }
+        for place, origin in zip(places_of(due), origins_of(due), strict=True):
+            if changes.edits[origin.edits] and place in outcomes:
+                method = outline.methods[origin.method]
+                results = outcomes[place].results
+                if results and all((method.key, name) in known for name in results):
+                    text = f"those of {method.label}, which differ every time"
+                    yield Mismatch(place, DATA, text, may_be_rounding=False)
+
     def _settle(
-        self, analysis: Analysis, changes: Changes, mismatches: list[tuple[Mismatch, list[int]]]
+        self, analysis: Analysis, changes: Changes, mismatches: list[tuple[Mismatch, Origin]]
     ) -> None:
-        runs, unexplained, settled = analysis.current.runs, [], set[int]()
+        """Keep or discard the rows of each method that has a mismatch, or else stop the run."""
+        unexplained, settled = [], set[int]()
         for mismatch, origin in mismatches:
-            scenario, method, run, fit_run, _ = origin
-            is_unchecked = changes.is_unchecked(*origin)
+            is_unchecked = changes.is_unchecked(origin)
+            # These may have a harmless cause, so they count only together with a change.
             is_weak = mismatch.may_be_rounding or mismatch.name in (DATA, DID_NOT_END)
-            if method in settled or (is_weak and not is_unchecked):
+            if origin.method in settled or (is_weak and not is_unchecked):
                 continue
-            own = changes.of_code(*origin) if is_unchecked else ()
-            software = [
-                c for r in {run, fit_run} for c in changed_versions(runs[r], self._again.versions)
-            ]
+            own = changes.of_code(origin) if is_unchecked else ()
             if self._overrides.keep and not own:
                 self._overrule(analysis, mismatch)
-            elif own or software:
-                self._discard_changed(
-                    analysis, changes, mismatch, {c.name for c in own or software}
-                )
-            elif method in self._overrides.redo and self._share.firsts[scenario] >= 0:
-                reason = "they no longer came out the same"
-                self._discard(analysis, self._origins(analysis, method), reason=reason)
+            elif causes := own or changes.of_software(origin):
+                self._discard_changed(analysis, changes, mismatch, {each.name for each in causes})
+            elif origin.method in self._overrides.redo:
+                origins = _origins_of_method(analysis, origin.method)
+                self._discard(analysis, origins, reason="they no longer came out the same")
             else:
                 unexplained.append(mismatch)
                 continue
-            settled.add(method)
+            settled.add(origin.method)
         if unexplained:
             raise RunError(_unexplained(unexplained))
 
     def _overrule(self, analysis: Analysis, mismatch: Mismatch) -> None:
         method, runs = mismatch.place[1], analysis.current.runs
-        key, origins = analysis.outline.methods[method].key, self._origins(analysis, method)
-        found = {(runs[origin[3]]["id"], key, mismatch.text) for origin in origins}
+        key, origins = analysis.outline.methods[method].key, _origins_of_method(analysis, method)
+        found = {(runs[origin.fit_run]["id"], key, mismatch.text) for origin in origins}
         if new := found.difference(self._record["overruled"]):
             self._record["overruled"] += sorted(new)
             self._say(f"Keeping stored rows that differ now, such as {mismatch.text}.")
@@ -168,39 +181,33 @@ class ReuseCheck:
         self, analysis: Analysis, changes: Changes, mismatch: Mismatch, names: set[str]
     ) -> None:
         """Discard all of the method's rows that were made before one of `names` changed."""
-        runs, edits = analysis.current.runs, changes.edits
-        groups: dict[tuple[ChangeSet, ChangeSet], list[list[int]]] = defaultdict(list)
-        for origin in self._origins(analysis, mismatch.place[1]):
-            own = changes.of_code(*origin)
-            software = {
-                c for r in origin[2:4] for c in changed_versions(runs[r], self._again.versions)
-            }
+        groups: dict[tuple[str, ChangeSet, ChangeSet], list[Origin]] = defaultdict(list)
+        for origin in _origins_of_method(analysis, mismatch.place[1]):
+            own, software = changes.of_code(origin), changes.of_software(origin)
             if not names.isdisjoint(each.name for each in own):
-                groups[edits[origin[4]] or own, ()].append(origin)
+                edits = changes.edits[origin.edits]
+                modules = own[len(edits) :]
+                # An edit that an earlier run kept has passed its check, and is not the cause.
+                cause = [each for each in edits if each in self._record["kept"]] or modules or edits
+                groups[_in_words(cause, ()), edits, modules].append(origin)
             elif not names.isdisjoint(each.name for each in software):
-                groups[(), tuple(sorted(software))].append(origin)
+                groups[_in_words((), software), (), ()].append(origin)
         self._say(f"Stored rows no longer come out the same, such as {mismatch.text}.")
-        for (own, packages), origins in groups.items():
-            cause = {"edits" if edits[origins[0][4]] else "changes": own}
-            self._discard(analysis, origins, reason=_in_words(own, packages), **cause)
+        for (reason, edits, modules), origins in groups.items():
+            self._discard(analysis, origins, reason=reason, edits=edits, changes=modules)
 
-    @staticmethod
-    def _origins(
-        analysis: Analysis, method: int, scenarios: list[int] | None = None
-    ) -> list[list[int]]:
-        """Return each distinct ORIGIN among a method's reusable rows."""
-        found: set[tuple[int, ...]] = set()
-        for rows in reusable(analysis):
-            rows = rows[rows["method"] == method]
-            rows = rows if scenarios is None else rows[rows["scenario"].isin(scenarios)]
-            found.update(map(tuple, origins_of(rows.drop_duplicates(ORIGIN))))
-        return list(map(list, sorted(found)))
-
-    def _discard(self, analysis: Analysis, origins: list[list[int]], **fields: object) -> None:
+    def _discard(self, analysis: Analysis, origins: list[Origin], **fields: object) -> None:
         """Discard one method's rows from the runs that fitted those of `origins`."""
-        runs = sorted({analysis.current.runs[origin[3]]["id"] for origin in origins})
-        fields |= {"runs": runs, "methods": [analysis.outline.methods[origins[0][1]].key]}
+        runs = sorted({analysis.current.runs[origin.fit_run]["id"] for origin in origins})
+        fields |= {"runs": runs, "methods": [analysis.outline.methods[origins[0].method].key]}
         self._record["discarded"].append(Discard.model_validate(fields).model_dump())
+
+
+def _origins_of_method(analysis: Analysis, method: int) -> list[Origin]:
+    """Return each distinct origin among a method's reusable rows."""
+    pieces = (rows[rows["method"] == method] for rows in reusable(analysis))
+    columns = list(Origin._fields)
+    return sorted({each for rows in pieces for each in origins_of(rows.drop_duplicates(columns))})
 
 
 def _in_words(own: Iterable[Change], packages: Iterable[Change]) -> str:

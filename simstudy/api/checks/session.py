@@ -10,6 +10,7 @@ import io
 from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
 
+from simstudy import patches
 from simstudy.api.checks.changes import LONGEST_FIT_SECONDS
 from simstudy.api.checks.probing import HAS_FAILED, Outcomes, Place, is_same
 from simstudy.engine.replication import replicator
@@ -87,6 +88,7 @@ def _in_this_process(study: Study, place: Place) -> Values:
     """A fit that fails here has no values, since this machine may lack what the workers have."""
     scenario, method, replication = place
     with (
+        patches.spawning_cleanly(),
         torch_generator_kept(),
         redirect_stdout(io.StringIO()),
         redirect_stderr(io.StringIO()),

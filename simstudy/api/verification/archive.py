@@ -37,7 +37,8 @@ def archived_study(
         if name not in copies or text_checksum(copies[name]) != checksum:
             state = "has changed since the run" if name in copies else "is missing"
             problems.append(f"study/{name} {state}.")
-    files = dict(_files_that_were_read(folder, history, problems, notes))
+    found = _files_that_were_read(folder, history, problems, notes)
+    files = {name: path.resolve() for name, path in found}
     with tempfile.TemporaryDirectory(prefix="simstudy-", ignore_cleanup_errors=True) as scratch:
         # The code may have opened ../data/x.csv, which must stay inside too.
         depth = max((PurePosixPath(name).parts.count("..") for name in files), default=0)
@@ -77,23 +78,20 @@ def _files_that_were_read(
         found = found[:1] if found[:1] == [folder.study / name] else found
         if same := next((path for path in found if file_fingerprint(path) == then), None):
             yield name, same
-        elif found:
-            problems.append(f"{found[0]} is not the file that the rows were made with.")
+        elif found == [folder.study / name]:
+            problems.append(f"study/{name} has changed since the run.")
         else:
             lacking.append(name)
     for pattern, then in history.depends.items():
-        found = [home for home in homes if matches(home, pattern)]
-        if same := next((h for h in found if pattern_fingerprint(h, pattern) == then), None):
+        if same := next((h for h in homes if pattern_fingerprint(h, pattern) == then), None):
             yield from ((name, same / name) for name in matches(same, pattern))
-        elif found:
-            problems.append(f"{found[0] / pattern} is not what the rows were made with.")
         else:
             lacking.append(pattern)
     if lacking:
         more = f" and {len(lacking) - 1:,} more" * (len(lacking) > 1)
         notes.append(
-            f"The code uses {lacking[0]}{more}, which the folder does not hold. If rows fail for "
-            "that, verify from a working folder that has the data under that path."
+            f"The code uses {lacking[0]}{more}, which was not found as it was during the run. If "
+            "rows fail for that, verify from a working folder that has it under that path."
         )
 
 
@@ -108,7 +106,7 @@ def _link(files: dict[str, Path], home: Path) -> None:
             if parts[cut:] and not Path(*parts).anchor and not os.path.lexists(target):
                 with suppress(OSError):  # A shorter path may lead through another file.
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    link(path.resolve(), target)
+                    link(path, target)
 
 
 def _differences(archived: Outline, stored: Outline, copies: dict[str, bytes]) -> Iterator[str]:

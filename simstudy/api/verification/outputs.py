@@ -43,9 +43,20 @@ def derived_problems(study: Study, analysis: Analysis) -> Iterator[str]:
                 yield f"store/derived.json has {then[key]} for a {name}, which is {now[key]}."
 
 
+def foreign_outputs(folder: Folder) -> Iterator[str]:
+    """Yield a note on the files among the tables and figures that we did not write."""
+    paths = (path for name in ("tables", "figures") for path in folder.path.glob(f"{name}/[!.]*"))
+    names = {path.relative_to(folder.path).as_posix() for path in paths}
+    if foreign := sorted(names - folder.outputs().listed().keys()):
+        yield f"These are not simstudy's, and were not checked: {', '.join(foreign)}."
+
+
 def output_problems(folder: Folder, analysis: Analysis) -> Iterator[str]:
     outputs = folder.outputs()
     is_exact, listed = outputs.written_by == software.software_and_cpu(), outputs.listed()
+    if not listed:
+        yield "The folder has no report yet, or has lost store/outputs.json. See `simstudy report`."
+        return
 
     def kept(name: str, stamp: str) -> bytes | None:
         """A figure is not drawn again. Its stamp is a digest of the exact numbers that it shows."""
@@ -61,8 +72,12 @@ def output_problems(folder: Folder, analysis: Analysis) -> Iterator[str]:
             place := _difference(folder.path / name, content, is_exact or not is_untouched)
         ):
             problems.append(f"{name} does not follow from the rows: {place}.")
-    problems += (f"{name} has been changed, or does not follow from the rows." for name in listed)
+    for name, is_untouched in listed.items():
+        state = "does not follow from the rows" if is_untouched else "has changed since the run"
+        problems.append(f"{name} {state if (folder.path / name).exists() else 'is missing'}.")
     yield from problems
+    if not folder.runs.are_published(analysis.records_used):
+        yield "provenance.json does not agree with the records in store/runs."
     ours, theirs = (
         each.get("simstudy", "0.2.0 or earlier").partition("+")[0]
         for each in (software.VERSIONS, outputs.written_by)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from simstudy import software
 from simstudy.analysis.frames import Analysis
-from simstudy.api.checks.probing import Prober
+from simstudy.api.checks.probing import HAS_FAILED, Prober
 from simstudy.api.checks.recomputing import Mismatch, Recomputation
 from simstudy.api.progress import Meter
 from simstudy.engine.backends.base import Backend, Run
@@ -45,6 +45,7 @@ def recompute_rows(
     diagnostics = [name.removeprefix(DIAGNOSTIC) for name in analysis.current.reported]
     total = sum(len(rows) for rows in _chosen(analysis, every_row))
     done, doubtful, unrepeatable = 0, list[Mismatch](), set[tuple[int, str]]()
+    has_failures = False
     meter, versions = Meter(quiet=quiet), software.machine()["versions"]
     with meter.shown(), _probing(study, backend, total, quiet) as drain:
         prober = Prober(study.outline, drain, [*diagnostics, _DRAWN])
@@ -53,7 +54,9 @@ def recompute_rows(
             again.compute_all(rows[~rows["has_failed"]])
             again.compute_all(rows[rows["has_failed"]], each_may_crash=True)
             mismatches = again.mismatches(analysis, rows)
-            problems += (f"R{each.text[1:]}." for each in mismatches if not each.may_be_rounding)
+            sure = [each for each in mismatches if not each.may_be_rounding]
+            problems += (f"R{each.text[1:].rstrip('.')}." for each in sure)
+            has_failures |= any(each.name == HAS_FAILED for each in sure)
             doubtful += (each for each in mismatches if each.may_be_rounding)
             if analysis.outline.history.unrepeatable:
                 again.try_to_repeat(rows.drop_duplicates("method"))
@@ -64,6 +67,11 @@ def recompute_rows(
                 break
     problems += _unrepeatable_data(analysis, unrepeatable)
     notes += _allowances(analysis, doubtful, unrepeatable)
+    if has_failures:
+        notes.append(
+            "The code ran in a temporary folder, with the files that it was seen to use. One that "
+            "only another program reads is there only if the study names it under `depends`."
+        )
     return done
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from simstudy.analysis import remarks
 from simstudy.api.opening import read_later
 from simstudy.api.verification.archive import archived_study
-from simstudy.api.verification.outputs import derived_problems, output_problems
+from simstudy.api.verification.outputs import derived_problems, foreign_outputs, output_problems
 from simstudy.api.verification.rows import recompute_rows
 from simstudy.engine.backends.choice import choose
 from simstudy.report import terminal
@@ -86,12 +86,8 @@ def verify(
     backend, say = choose(workers, None, None, None), terminal.voice(quiet=quiet)
     problems: list[str] = []
     notes: list[str] = []
-
-    def on_damage(line: str) -> None:
-        problems.append(line)
-
-    opened = Folder(Path(folder).expanduser().absolute(), on_damage)
-    analysis, n_checked = read_later(opened, on_damage)(), 0
+    opened = Folder(Path(folder).expanduser().absolute(), problems.append)
+    analysis, n_checked = read_later(opened, problems.append)(), 0
     notes += filter(None, [remarks.partial(analysis)])
     if not analysis.n_rows:
         problems.append("The folder has no rows.")
@@ -102,4 +98,5 @@ def verify(
             )
             problems += derived_problems(study, analysis)
     problems += output_problems(opened, analysis)
+    notes += foreign_outputs(opened)
     return Verification(list(dict.fromkeys(problems)), notes, n_checked, analysis.n_rows)

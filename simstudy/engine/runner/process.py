@@ -67,7 +67,7 @@ def _read(pipe: IO[bytes], take: Callable[[bytes], None]) -> None:
 
 
 class RunnerProcess:
-    def __init__(self, program: Program, hash_seed: str, *, is_hurried: bool) -> None:
+    def __init__(self, program: Program, hash_seed: str = HASH_SEED, *, is_hurried: bool) -> None:
         self._scratch = tempfile.mkdtemp(prefix="simstudy-")
         import_path = json.dumps([os.path.abspath(entry) for entry in sys.path])  # noqa: PTH100
         self._process = _start(
