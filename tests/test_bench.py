@@ -101,6 +101,7 @@ def test_a_signal_that_is_named_twice_runs_faster_the_second_time():
     assert abs(np.fft.rfft(sources[:, ::2], axis=0)).argmax(axis=0).tolist() == [7, 12]
 
 
+@pytest.mark.slow
 def test_surplus_components_are_refused_and_repeated_ones_are_one():
     write("m.py", GAMERS)
     grid = {"n_components": 2, "n_channels": 20, "noise": 0.1}

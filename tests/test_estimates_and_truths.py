@@ -225,6 +225,7 @@ def test_limits_serve_at_their_own_level_alone_and_no_method_drops_out():
     assert wide(run(study("stated")))["stated"]["coverage(level=0.8)"] == narrow
 
 
+@pytest.mark.slow
 def test_a_folder_of_format_2_keeps_the_level_that_it_reported_until_it_is_run():
     shutil.copytree(DATA / "format-2", "out")
     outline = json.loads(Path("out/store/outline.json").read_text())

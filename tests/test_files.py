@@ -105,6 +105,7 @@ def test_one_column_is_not_taken_for_two(content, values):
     assert {x for row in read(content, resample=True, n_components=9) for x in row} == values
 
 
+@pytest.mark.slow
 def test_run_and_plan_say_what_they_took(capsys):
     spec = study("A title\nid,site,x,y\n1,N,1.5,-2\n2,S,0.25,1000\n\n3,E,3,4\n")
     note = (

@@ -161,6 +161,7 @@ def test_intervals_and_tests_come_from_what_a_method_gives():
     assert tested["rejection_rate(alpha=0.3)"] == (rows["p_value"] <= 0.3).sum() / 200
 
 
+@pytest.mark.slow
 def test_coefficients_are_terms_by_name_or_by_position_and_a_new_measure_needs_no_fit():
     spec = study("vector", "series", experiment="m.py:regression", grid={"n": 9})
     first = run(spec)
@@ -274,6 +275,7 @@ def test_a_precision_may_name_a_measure():
     assert sooner["coverage"] > 0.007
 
 
+@pytest.mark.slow
 def test_a_method_may_be_excluded_from_a_scenario():
     methods = ["m.py:t", {"name": "m.py:shrunk", "by": [0.5, 0.9]}]
     exclude = [{"method": "shrunk", "n": 2}, {"method": ["t", "shrunk(by=0.5)"], "n": 4}]

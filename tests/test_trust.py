@@ -204,6 +204,7 @@ def test_these_are_no_resets(code):
     assert run(study(code)).complete
 
 
+@pytest.mark.slow
 def test_unseeded_generators_follow_the_studys_seed():
     unseeded = study(
         "X = np.random.default_rng().normal(size=5)\ndef generate(rng, n): return X\n"

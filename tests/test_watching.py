@@ -58,9 +58,12 @@ ROUTES = {
     "importlib": ("importlib.import_module('ne' + 'ar').B", "", "near.py", "B = {}"),
     "by path": ("by_path('lib/far.py').B", "", "lib/far.py", "B = {}"),
 }
+QUICK_ROUTES = ("at import", "script", "importlib")
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "route", [r if r in QUICK_ROUTES else pytest.param(r, marks=pytest.mark.slow) for r in ROUTES]
+)
 def test_a_changed_file_is_named_and_redoes_the_rows_that_may_have_used_it(route, capsys):
     expression, top, name, text = ROUTES[route]
     study = reading(expression, top)

@@ -166,8 +166,7 @@ class Pass:
         self._apply_overrides()
         self._announce()
         with self._workers:
-            outline = self._request.study.outline
-            self._gate.before_storing(self._missing, Prober(outline, self._on_workers))
+            self._gate.before_storing(self._missing, self._tracer())
         self._recorder.begin(self._request.origin, self._analysis.outline)
         self._recorder.end(self._queue.pace, is_hurried=True)
         return self._record["id"], self._analysis
@@ -208,7 +207,7 @@ class Pass:
             self._analyse()
             self._refill()
         self._announce()
-        self._gate.before_storing(self._missing, Prober(outline, self._on_workers))
+        self._gate.before_storing(self._missing, self._tracer())
 
     def _announce(self) -> None:
         request = self._request
@@ -233,7 +232,7 @@ class Pass:
                 self.is_unpaired = True
                 return
             self._refill()
-        self._gate.after_storing(self._analysis, Prober(self._analysis.outline, self._on_workers))
+        self._gate.after_storing(self._analysis, self._tracer())
         # The report names these, also if no row was computed after they were found.
         history, record = self._analysis.outline.history, self._record
         findings = {*record["unrepeatable"], *record["overruled"]}
@@ -278,6 +277,9 @@ class Pass:
             self._request.meanwhile()
         self._run.queue = work
         self._drain()
+
+    def _tracer(self) -> Prober:
+        return Prober(self._request.study.outline, self._on_workers, traces=True)
 
     def _for_check(self, probes: Probes) -> None:
         """Compute probes where the rows are computed, or here if that saves starting workers."""

@@ -8,8 +8,9 @@ only on the same digest. It errs towards "different", which costs a fit. `number
 import hashlib
 import os
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -45,27 +46,34 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def _add(hashed: Any, value: Any) -> None:
+def _add(write: Callable[[bytes], object], value: Any) -> None:
+    """Arrays and plain numbers do without pickle, which would take as long as a cheap fit."""
     kind = type(value)
-    if kind in _PLAIN:
-        hashed.update(f"{value!a},".encode())
-    elif kind is np.ndarray and not value.dtype.hasobject:
-        hashed.update(f"{value.dtype.str}{value.shape}".encode())
-        hashed.update(value.tobytes())
+    if kind is np.ndarray and not value.dtype.hasobject:
+        write(_array_header(value.dtype, value.shape))
+        write(value.tobytes())
+    elif kind in _PLAIN:
+        write(f"{float(value) if kind is np.float64 else value!a},".encode())
     elif kind is tuple:
-        hashed.update(b"(")
+        write(b"(")
         for item in value:
-            _add(hashed, item)
-        hashed.update(b")")
+            _add(write, item)
+        write(b")")
     else:
-        _Pickler(SimpleNamespace(write=hashed.update), protocol=5).dump(value)
+        _Pickler(SimpleNamespace(write=write), protocol=5).dump(value)
+
+
+@lru_cache(maxsize=64)
+def _array_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    return f"{dtype.descr}{shape}".encode()
 
 
 def digest_of(data: Any, truth: Any) -> float:
     """Return 48 bits, which a float holds exactly. What cannot be read gets random ones."""
     hashed = hashlib.sha256()
     try:
-        _add(hashed, (data, truth))
+        _add(hashed.update, data)
+        _add(hashed.update, truth)
     except Exception:
         hashed.update(os.urandom(8))
     return float(int.from_bytes(hashed.digest()[:6]))

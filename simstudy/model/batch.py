@@ -74,7 +74,9 @@ class Batch:
     time_limit: float
     """No replication is begun after this long, so a wrong guess at the cost does no harm."""
     is_probe: bool = False
-    """A probe's rows carry evidence of how they came about."""
+    """A probe's rows are compared, and not stored."""
+    is_traced: bool = False
+    """Whether a probe's rows tell where their random numbers came from, which takes far longer."""
     is_fresh: bool = False
     """Whether it must have a new runner."""
     is_hurried: bool = False

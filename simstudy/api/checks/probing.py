@@ -51,9 +51,18 @@ def differences(first: Outcomes, second: Outcomes) -> Iterator[tuple[Place, str]
 
 class Prober:
     def __init__(
-        self, outline: Outline, drain: Callable[[Probes], None], diagnostics: Collection[str] = ()
+        self,
+        outline: Outline,
+        drain: Callable[[Probes], None],
+        diagnostics: Collection[str] = (),
+        *,
+        traces: bool = False,
     ) -> None:
-        """Those of a row's `diagnostics` that are named count among its values."""
+        """Those of a row's `diagnostics` that are named count among its values.
+
+        If it `traces`, the outcomes tell where their random numbers came from.
+        """
+        self._traces = traces
         self.diagnostics = list(diagnostics)
         self._labels = {metric.key: metric.label for metric in outline.metrics}
         self._drain = drain
@@ -72,9 +81,11 @@ class Prober:
         is_fresh: bool = True,
     ) -> Outcomes:
         """Return the rows that came to their end. `seconds` is what all should take together."""
-        probes = Probes(
-            [replace(b, is_probe=True, is_fresh=is_fresh) for b in batches], longest_step, seconds
-        )
+        batches = [
+            replace(each, is_probe=True, is_traced=self._traces, is_fresh=is_fresh)
+            for each in batches
+        ]
+        probes = Probes(batches, longest_step, seconds)
         self._drain(probes)
         self.packages |= probes.packages
         self.cpus |= probes.cpus

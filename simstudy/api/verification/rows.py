@@ -10,15 +10,13 @@ import pandas as pd
 from simstudy import software
 from simstudy.analysis.frames import Analysis
 from simstudy.api.checks.probing import HAS_FAILED, Prober
-from simstudy.api.checks.recomputing import Mismatch, Recomputation
+from simstudy.api.checks.recomputing import DATA, Mismatch, Recomputation
 from simstudy.api.progress import Meter
 from simstudy.engine.backends.base import Backend, Run
-from simstudy.engine.evidence import RESULT
 from simstudy.engine.interrupts import Interrupts
 from simstudy.engine.pace import Pace
 from simstudy.engine.probes import Probes
-from simstudy.model.batch import DRAWING
-from simstudy.model.rows import DIAGNOSTIC, FAILED, TIMED_OUT
+from simstudy.model.rows import DIAGNOSTIC, DIGEST, FAILED, TIMED_OUT
 from simstudy.report import terminal
 from simstudy.studyfile.study import Study
 
@@ -28,7 +26,6 @@ SAMPLE_ROWS, SAMPLE_SECONDS = 5, 1.0
 PIECE_ROWS = 20_000
 # This many of a method's differing rows are enough to go by.
 MOST_MISMATCHES = 100
-_DRAWN = DRAWING + RESULT
 
 
 def recompute_rows(
@@ -48,12 +45,12 @@ def recompute_rows(
     has_failures = False
     meter, versions = Meter(quiet=quiet), software.machine()["versions"]
     with meter.shown(), _probing(study, backend, total, quiet) as drain:
-        prober = Prober(study.outline, drain, [*diagnostics, _DRAWN])
+        prober = Prober(study.outline, drain, [*diagnostics, DIGEST])
         for rows in _chosen(analysis, every_row):
             again = Recomputation(prober, versions)
             again.compute_all(rows[~rows["has_failed"]])
             again.compute_all(rows[rows["has_failed"]], each_may_crash=True)
-            mismatches = again.mismatches(analysis, rows)
+            mismatches = [each for each in again.mismatches(analysis, rows) if each.name != DATA]
             sure = [each for each in mismatches if not each.may_be_rounding]
             problems += (f"R{each.text[1:].rstrip('.')}." for each in sure)
             has_failures |= any(each.name == HAS_FAILED for each in sure)
@@ -65,6 +62,9 @@ def recompute_rows(
             meter.update(done, total - done, done, total - done)
             if len(problems) > MOST_MISMATCHES:
                 break
+    keys = {method.key: index for index, method in enumerate(analysis.outline.methods)}
+    known = analysis.outline.history.unrepeatable
+    unrepeatable |= {(keys[key], name) for _, key, name in known if key in keys}
     problems += _unrepeatable_data(analysis, unrepeatable)
     notes += _allowances(analysis, doubtful, unrepeatable)
     if has_failures:
@@ -124,20 +124,18 @@ def _chosen(analysis: Analysis, every_row: bool) -> Iterator[pd.DataFrame]:
 
 def _unrepeatable_data(analysis: Analysis, unrepeatable: set[tuple[int, str]]) -> Iterator[str]:
     """Data that differ every time would exempt every value, and leave nothing verified."""
-    if methods := sorted(method for method, name in unrepeatable if name == DIAGNOSTIC + _DRAWN):
-        names = ", ".join(analysis.methods[method] for method in methods)
+    methods = {m for m, name in unrepeatable if name != DATA and (m, DATA) in unrepeatable}
+    if names := ", ".join(analysis.methods[method] for method in sorted(methods)):
         yield f"The data do not follow from the seed, so the rows of {names} cannot be verified."
 
 
 def _allowances(
     analysis: Analysis, doubtful: list[Mismatch], unrepeatable: set[tuple[int, str]]
 ) -> Iterator[str]:
-    keys = {method.key: index for index, method in enumerate(analysis.outline.methods)}
-    known = {(keys[k], name) for _, k, name in analysis.outline.history.unrepeatable if k in keys}
     if names := [
         f"{name.removeprefix(DIAGNOSTIC)} of {analysis.methods[method]}"
-        for method, name in sorted(unrepeatable | known)
-        if name != DIAGNOSTIC + _DRAWN
+        for method, name in sorted(unrepeatable)
+        if name != DATA
     ]:
         yield f"These differ every time, and were not compared: {', '.join(names)}."
     if doubtful:

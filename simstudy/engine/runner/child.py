@@ -105,6 +105,7 @@ def compute(
         replicate.kept = batch.kept.get(span.scenario, {})
         if witness:
             replicate.keep_estimates = replicate.verifies_data = False
+        if witness and batch.is_traced:
             replicate.wrap_steps(witness.wrap)
         started, count = reporter.clock(), 0
         for replication in span.replications.tolist():
