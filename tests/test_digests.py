@@ -1,7 +1,9 @@
 """An estimate is scored, and methods are paired, only on the data that they were fitted to."""
 
 import json
+import os
 import random
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -9,11 +11,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, LocalCluster
 from scipy import sparse, stats
 from support import DATA, assert_same_rows, cli, made_by_run, run, write
 
 import simstudy
 from simstudy import InputError
+from simstudy.api.checks.probing import Prober
 from simstudy.engine.digests import digest_of
 
 CODE = """
@@ -32,6 +36,7 @@ def second(data): return float(data)
 def slow(data): return time.sleep(0.05) or float(data)
 def picky(data): return float(data) if data < 0.7 else 1 / 0
 def crashing(data, replication): return os._exit(3) if replication == 2 else float(data)
+def by_machine(rng): return Sample(x := rng.random() + float(os.environ["MACHINE"]), x)
 def value(estimate, truth): return estimate
 def error(estimate, truth): return estimate - truth
 
@@ -95,6 +100,38 @@ def test_methods_on_both_sides_of_a_crash_see_the_same_data():
     results = run(study("drifting", ["first", "crashing", "second"]))
     assert_paired_and_scored_on_own_data(results)
     assert (results.n_failed, len(results.replications)) == (1, 24)
+
+
+@pytest.mark.slow
+def test_data_that_differ_on_another_cpu_are_paired_and_not_refused(monkeypatch, capsys):
+    monkeypatch.setenv("MACHINE", "1")
+    run(study("by_machine"))
+    (path,) = Path("out/store/runs").iterdir()
+    write(path, re.sub(r'"cpu": "[^"]*"', '"cpu": "another"', path.read_text()))
+    monkeypatch.setenv("MACHINE", "2")
+    assert len(made_by_run(run(study("by_machine"), replications=9), 1)) == 8
+    assert "gives other data on this CPU" in capsys.readouterr().out
+    assert "other data here" in str(simstudy.verify("out"))
+    assert_paired_and_scored_on_own_data(run(study("by_machine", ["first", "second"])))
+
+
+@pytest.mark.slow
+def test_data_that_differ_between_workers_are_not_taken_for_state(monkeypatch):
+    monkeypatch.setenv("MACHINE", "0")
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+        compute = Prober.compute
+
+        def on_a_machine_for_each_order(prober, batches, *arguments, **options):
+            machine = str(batches[0].spans[0].methods[0])
+            client.run(lambda: os.environ.update(MACHINE=machine))
+            return compute(prober, batches, *arguments, **options)
+
+        monkeypatch.setattr(Prober, "compute", on_a_machine_for_each_order)
+        results = run(study("by_machine", ["first", "second"]), client=client)
+        assert_paired_and_scored_on_own_data(results)
+        with pytest.raises(InputError, match="gives another result each time"):
+            run(study("fixed", setup="m.py:design"), "refused", client=client)
 
 
 @pytest.mark.slow

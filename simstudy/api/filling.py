@@ -105,7 +105,10 @@ class Pass:
         """The ids of the runs whose failed rows are not tried again."""
         if request.submitted_by:
             self._record["submitted_by"] = request.submitted_by
-        self._gate = Gate(study, self._record, request.say)
+        here = (
+            None if request.is_local else Prober(study.outline, self._on_this_machine, traces=True)
+        )
+        self._gate = Gate(study, self._record, request.say, here)
         self._meter, self._tick_at = Meter(quiet=request.quiet), 0.0
         self._trial_end = TRIAL * request.share.step
         self._longest_running: tuple[Step, float] | None = None
@@ -285,11 +288,14 @@ class Pass:
         """Compute probes where the rows are computed, or here if that saves starting workers."""
         is_short = probes.pace.seconds_left < WORTH_WORKERS_SECONDS or probes.pace.rows_left == 1
         if self._request.is_local and is_short and not self._missing and self._drain is None:
-            here = self._here = self._here or self._workers.enter_context(on_one_runner(self._run))
-            self._run.queue = probes
-            here()
+            self._on_this_machine(probes)
         else:
             self._on_workers(probes)
+
+    def _on_this_machine(self, probes: Probes) -> None:
+        self._here = self._here or self._workers.enter_context(on_one_runner(self._run))
+        self._run.queue = probes
+        self._here()
 
     def _tick(self) -> None:
         if monotonic() > self._tick_at:

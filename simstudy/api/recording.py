@@ -10,7 +10,7 @@ from simstudy.errors import InputError
 from simstudy.model import limits
 from simstudy.model.outline import History, Outline
 from simstudy.model.rows import Rows
-from simstudy.model.usage import ALL_FILES_OF, CHANGED, MOST_FILES_OF_A_ROW, Usage
+from simstudy.model.usage import ALL_FILES_OF, CHANGED, MOST_FILES_OF_A_ROW, Usage, text_checksum
 from simstudy.model.values import merged
 from simstudy.store import provenance
 from simstudy.store.folder import Folder
@@ -127,4 +127,8 @@ class Recorder:
             )
             if stored != ours:
                 return
+        # Its copies may differ from ours all the same, as in a comment or in a pickle's bytes.
+        copies, checksums = self._folder.study_copies(), outline.history.checksums
+        now = {name: text_checksum(copies[name]) for name in checksums if name in copies}
+        outline = outline.with_history(checksums=checksums | now)
         self._folder.save_outline(outline)

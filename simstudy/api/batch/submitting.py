@@ -130,7 +130,7 @@ def _request(order: Order, folder: Folder, say: Say) -> Request:
         None,
         folder,
         on_one_runner,
-        is_local=False,
+        is_local=True,
         overrides=order.overrides,
         interrupts=Interrupts(),
         say=say,

@@ -25,7 +25,9 @@ LOOKED_AT = 100
 class Gate:
     """The check of a user's code before its rows are stored. Its findings go into `record`."""
 
-    def __init__(self, study: Study, record: RunRecord, say: Say) -> None:
+    def __init__(self, study: Study, record: RunRecord, say: Say, here: Prober | None) -> None:
+        """`here` computes on this machine, and is given where the workers may be on several."""
+        self._here = here
         self._study, self._record, self._say = study, record, say
         self._unchecked: set[int] = set()
         """The scenarios whose code is to be checked once it has rows."""
@@ -78,7 +80,15 @@ class Gate:
         return tuple(m for m in outline.methods_of(scenario) if outline.has_user_code(scenario, m))
 
     def _passes(self, candidates: dict[int, Span], prober: Prober, longest_step: float) -> bool:
-        found = check_trust(self._study, prober, candidates, longest_step)
+        try:
+            found = check_trust(self._study, prober, candidates, longest_step)
+        except Untrusted:
+            # Data that differ between the workers' machines look like state, and are no fault.
+            if self._here is None:
+                raise
+            found = check_trust(self._study, self._here, candidates, longest_step)
+            if found is None or not self._here.width:  # The code does not run on this machine.
+                raise
         run, methods = self._record["id"], self._study.program.methods
         self._record["unrepeatable"] += [
             (run, methods[m].key, name) for m, name in sorted(found or ())

@@ -45,6 +45,8 @@ class Mismatch:
     text: str
     may_be_rounding: bool
     """Whether it is one of a few from another CPU, whose rounding sends a chaotic fit elsewhere."""
+    has_other_data: bool = False
+    """Whether it is from another CPU, on which the generator gave other data."""
 
 
 def places_of(rows: pd.DataFrame) -> list[Place]:
@@ -131,11 +133,16 @@ class Recomputation:
         checked = Counter(method for _, method, _ in from_elsewhere)
         differing = Counter(place[1] for place in from_elsewhere if found[place])
         doubtful = {p for p in from_elsewhere if 2 * differing[p[1]] <= checked[p[1]]}
+        other_data = {p for p in from_elsewhere if self._has_other_data(p, stored[p])}
         return [
-            Mismatch(place, name, text, place in doubtful)
+            Mismatch(place, name, text, place in doubtful, place in other_data)
             for place, texts in found.items()
             for name, text in texts.items()
         ]
+
+    def _has_other_data(self, place: Place, stored: Values) -> bool:
+        now = self.outcomes[place].values if place in self.outcomes else {}
+        return abs(stored.get(DATA, math.nan) - now.get(DATA, math.nan)) > 0
 
     def _find_unrepeatable(self, rows: pd.DataFrame, found: dict[Place, dict[str, str]]) -> None:
         tries, chosen = Counter[tuple[int, str]](), set[Place]()

@@ -70,6 +70,8 @@ class ReuseCheck:
                 self._say("Other shards have lost rows too. Run again those that have ended.")
             return False
         self._record["checked"] += [changes.mark(origin) for origin in origins_of(due)]
+        if any(each.has_other_data for each in mismatches):
+            self._say("The generator gives other data on this CPU, so some rows were not checked.")
         if unchecked := set(sample["method"]) - {method for _, method, _ in self._again.outcomes}:
             names = ", ".join(analysis.methods[method] for method in sorted(unchecked))
             self._say(
@@ -151,7 +153,8 @@ class ReuseCheck:
         for mismatch, origin in mismatches:
             is_unchecked = changes.is_unchecked(origin)
             # These may have a harmless cause, so they count only together with a change.
-            is_weak = mismatch.may_be_rounding or mismatch.name in (DATA, DID_NOT_END)
+            is_weak = mismatch.may_be_rounding or mismatch.has_other_data
+            is_weak |= mismatch.name in (DATA, DID_NOT_END)
             if origin.method in settled or (is_weak and not is_unchecked):
                 continue
             own = changes.of_code(origin) if is_unchecked else ()

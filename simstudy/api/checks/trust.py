@@ -62,8 +62,7 @@ def check_trust(
     for place, name in differing:
         if unrepeatable.isdisjoint([(place[1], name), (place[1], DATA)]):
             raise Untrusted(_state_message(study, place, name, first[place], second[place]))
-    if len(prober.cpus) == 1:
-        _refuse_changing_setup(study, first, second)
+    _refuse_changing_setup(study, first, second)
     if study.outline.replications != 1:
         _refuse_resets(study, second, unrepeatable)
     if difference := session_difference(study, plain, unrepeatable, longest_step):

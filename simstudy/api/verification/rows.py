@@ -24,8 +24,13 @@ from simstudy.studyfile.study import Study
 SAMPLE_ROWS, SAMPLE_SECONDS = 5, 1.0
 # This many rows are in memory at once, each as a few dicts.
 PIECE_ROWS = 20_000
-# This many of a method's differing rows are enough to go by.
+# Once this many rows have differed, no more are computed.
 MOST_MISMATCHES = 100
+_OF_FILES = (
+    "The code ran in a temporary folder, with the files that it was seen to use. One that only "
+    "another program reads is there only if the study names it under `depends`."
+)
+_OF_DATA = "The generator gives other data here. Try a CPU of the kind that provenance.json names."
 
 
 def recompute_rows(
@@ -42,7 +47,7 @@ def recompute_rows(
     diagnostics = [name.removeprefix(DIAGNOSTIC) for name in analysis.current.reported]
     total = sum(len(rows) for rows in _chosen(analysis, every_row))
     done, doubtful, unrepeatable = 0, list[Mismatch](), set[tuple[int, str]]()
-    has_failures = False
+    hints: set[str] = set()
     meter, versions = Meter(quiet=quiet), software.machine()["versions"]
     with meter.shown(), _probing(study, backend, total, quiet) as drain:
         prober = Prober(study.outline, drain, [*diagnostics, DIGEST])
@@ -53,7 +58,10 @@ def recompute_rows(
             mismatches = [each for each in again.mismatches(analysis, rows) if each.name != DATA]
             sure = [each for each in mismatches if not each.may_be_rounding]
             problems += (f"R{each.text[1:].rstrip('.')}." for each in sure)
-            has_failures |= any(each.name == HAS_FAILED for each in sure)
+            if any(each.name == HAS_FAILED for each in sure):
+                hints.add(_OF_FILES)
+            if any(each.has_other_data for each in sure):
+                hints.add(_OF_DATA)
             doubtful += (each for each in mismatches if each.may_be_rounding)
             if analysis.outline.history.unrepeatable:
                 again.try_to_repeat(rows.drop_duplicates("method"))
@@ -67,11 +75,7 @@ def recompute_rows(
     unrepeatable |= {(keys[key], name) for _, key, name in known if key in keys}
     problems += _unrepeatable_data(analysis, unrepeatable)
     notes += _allowances(analysis, doubtful, unrepeatable)
-    if has_failures:
-        notes.append(
-            "The code ran in a temporary folder, with the files that it was seen to use. One that "
-            "only another program reads is there only if the study names it under `depends`."
-        )
+    notes += sorted(hints)
     return done
 
 
