@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -212,6 +213,28 @@ def test_shards_split_the_check_of_a_kept_edit():
     assert set(results.replications["run"]) == {1}
     first, second = (set(record["checked"]) for record in records()[1:])
     assert (len(first | second), len(first & second), bool(first and second)) == (6, 0, True)
+
+
+@slow
+def test_what_a_shard_has_scored_from_a_kept_edit_goes_when_that_proves_wrong(monkeypatch):
+    def study_with(shift, metrics):
+        spec = {"experiment": lambda rng: rng.random(), "replications": 4}
+        return spec | {"methods": partial(shifted, shift), "metrics": metrics}
+
+    def shifted(shift, data):
+        return data + shift
+
+    def value(estimate, truth):
+        return estimate
+
+    def twice(estimate, truth):
+        return 2 * estimate
+
+    run(study_with(0, [value]))
+    with monkeypatch.context() as patch:  # This shard's sample happens to miss the change.
+        patch.setattr(reuse.ReuseCheck, "passes", lambda *_: True)
+        run(edited := study_with(1, [value, twice]), keep=True, shard="1/2")
+    assert_same_rows(run(edited, keep=True), run(edited, "fresh"))
 
 
 @slow

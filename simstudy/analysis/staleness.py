@@ -223,7 +223,9 @@ class Judge:
         own_edits = edits
         for discard in self._masks:
             is_named = (discard.runs[run] | discard.runs[fit_run]) & discard.cells[cell]
-            is_named &= np.array(list(map(discard.needed_edits.issubset, self._edits)))[own_edits]
+            has_edits = np.array(list(map(discard.needed_edits.issubset, self._edits)))[own_edits]
+            # A row that was scored since has the recipe of that time, which hides its fit's edits.
+            is_named &= has_edits | (run != fit_run)
             is_first_reason = is_named & (to_fit == 0)
             to_fit = np.where(is_first_reason, discard.reason, to_fit)
             # No keeping of edits brings back a row that is discarded for another cause.

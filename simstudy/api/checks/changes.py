@@ -117,9 +117,8 @@ class Changes:
                 lot=pd.util.hash_pandas_object(rows[[*CELL, "replication"]], index=False),
             )
             chosen = pd.concat([chosen, rows], ignore_index=True) if len(chosen) else rows
-            chosen = chosen.sort_values(["is_slow", "lot"]).drop_duplicates(
-                [*CELL, "kind", "edits"]
-            )
+            chosen = chosen.sort_values(["is_slow", "is_estimate", "lot"])
+            chosen = chosen.drop_duplicates([*CELL, "kind", "edits"])
         marks = pd.Series([self.mark(each) for each in origins_of(chosen)], dtype=str)
         is_due = np.array([self.is_unchecked(each) for each in origins_of(chosen)], bool)
         return chosen[is_due & ~marks.duplicated().to_numpy()]
