@@ -16,6 +16,7 @@ from simstudy.model.rows import (
     BY_POSITION,
     CAVEAT,
     DIAGNOSTIC,
+    DIGEST_COLUMN,
     FAILURES,
     VALUE,
     field_key,
@@ -84,7 +85,7 @@ class CurrentRows:
         """The runs that made rows which are left out for that reason."""
         self._sort(ends)
         n_methods = len(outline.methods)
-        may_be_unpaired = pairing.COLUMN in self._stored_as
+        may_be_unpaired = DIGEST_COLUMN in self._stored_as
         if may_be_unpaired and len(places := pairing.unpaired(self.rows, ends, n_methods)):
             pieces = parts.scan(self._read)
             self._first_runs = pairing.first_runs_to_count(pieces, places, n_methods)
@@ -169,7 +170,7 @@ class CurrentRows:
             return rows
         places = pairing.places_of(rows, len(self.outline.methods))
         is_unpaired = rows["run"] < first_runs.reindex(places, fill_value=-1).to_numpy()
-        is_unpaired &= ~np.isnan(numbers_of(batch, pairing.COLUMN))
+        is_unpaired &= ~np.isnan(numbers_of(batch, DIGEST_COLUMN))
         rows["reason"] = np.where(is_unpaired, self.judge.number(pairing.REASON), rows["reason"])
         rows["can_be_scored"] &= ~is_unpaired
         self.unpaired_runs.update(self.runs[run]["id"] for run in set(rows["run"][is_unpaired]))
@@ -232,12 +233,12 @@ class CurrentRows:
             for pair in pd.unique(scenarios * len(self._notes) + rows["note"]).tolist():
                 scenario, note = divmod(pair, len(self._notes))
                 self._pairings[scenario].add(self._notes[note].paired_terms)
-        if pairing.COLUMN in rows:
+        if DIGEST_COLUMN in rows:
             cells, starts = np.unique(rows["cell"], return_index=True)
-            self._n_digests[cells] += np.add.reduceat(rows[pairing.COLUMN] > 0, starts, dtype=int)
+            self._n_digests[cells] += np.add.reduceat(rows[DIGEST_COLUMN] > 0, starts, dtype=int)
             for known, end in zip(self._digests, (np.fmin, np.fmax), strict=True):
-                known[cells] = end(known[cells], end.reduceat(rows[pairing.COLUMN], starts))
-        shown = (name for name in self._stored_as if name != pairing.COLUMN)
+                known[cells] = end(known[cells], end.reduceat(rows[DIGEST_COLUMN], starts))
+        shown = (name for name in self._stored_as if name != DIGEST_COLUMN)
         for name in (name for name in shown if name.startswith(DIAGNOSTIC)):
             if len(values := rows[name][~np.isnan(rows[name])]):
                 is_whole = bool(((values == values.round()) & (abs(values) < 2**63)).all())

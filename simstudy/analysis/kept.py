@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from simstudy.analysis.current import CurrentRows
 from simstudy.model.batch import Span
-from simstudy.model.rows import DIAGNOSTIC, DIGEST, VALUE, Kept, KeptEstimates
+from simstudy.model.rows import DIGEST_COLUMN, VALUE, Kept, KeptEstimates
 from simstudy.numeric import Array
 from simstudy.store.parts import BATCH_BYTES, Part
 from simstudy.store.schema import combinations, numbers_of
@@ -76,7 +76,7 @@ def _estimates(batch: pa.RecordBatch) -> Iterator[Kept]:
     files = [tuple(json.loads(recipe).get("files", {}).items()) for _, _, recipe, _ in found]
     values: dict[str, Array] = {}
     contents, seconds = batch["estimate"].to_pylist(), batch["seconds"].to_pylist()
-    digests = numbers_of(batch, DIAGNOSTIC + DIGEST).tolist()
+    digests = numbers_of(batch, DIGEST_COLUMN).tolist()
     for row, kind in enumerate(index.tolist()):
         form, run, _, metrics = found[kind]
         # A method that returns its own metrics has its estimate in their columns.

@@ -39,7 +39,7 @@ class Holding:
 
     @property
     def files(self) -> Fingerprints:
-        """Those that its code was seen to use, and those that it declares."""
+        """The fingerprints of the files that the study was seen to use, or has declared."""
         return self.outline.history.files | self.outline.history.depends
 
     @property

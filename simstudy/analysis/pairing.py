@@ -12,13 +12,12 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis.blocks import blocks
-from simstudy.model.rows import DIAGNOSTIC, DID_NOT_REPEAT, DIGEST
+from simstudy.model.rows import DID_NOT_REPEAT, DIGEST_COLUMN
 from simstudy.numeric import Array
 from simstudy.store.sorting import Columns, SortedRows
 
-COLUMN = DIAGNOSTIC + DIGEST
 REASON = "their data do not repeat, so all methods are fitted together"
-_NAMES = ["cell", "replication", "run", COLUMN]
+_NAMES = ["cell", "replication", "run", DIGEST_COLUMN]
 
 
 def places_of(rows: Columns, n_methods: int) -> Array:
@@ -33,13 +32,15 @@ def unpaired(rows: SortedRows, ends: Array, n_methods: int) -> Array:
     """
     sizes, found = ends.reshape(-1, n_methods).max(axis=1), [np.empty(0, np.int64)]
     starts = np.cumsum(sizes) - sizes
-    for scenarios, _ in blocks(sizes, [COLUMN]):
+    for scenarios, _ in blocks(sizes, [DIGEST_COLUMN]):
         seen = np.full(sizes[scenarios].sum(), np.nan)
         for cells in (scenarios * n_methods + method for method in range(n_methods)):
-            some = rows.read(cells, rows.counts[cells], ["cell", "replication", COLUMN])
+            some = rows.read(cells, rows.counts[cells], ["cell", "replication", DIGEST_COLUMN])
             at = starts[some["cell"] // n_methods] - starts[scenarios[0]] + some["replication"]
-            differs = (some[COLUMN] == DID_NOT_REPEAT) | (abs(some[COLUMN] - seen[at]) > 0)
-            seen[at] = np.fmax(seen[at], some[COLUMN])
+            differs = (some[DIGEST_COLUMN] == DID_NOT_REPEAT) | (
+                abs(some[DIGEST_COLUMN] - seen[at]) > 0
+            )
+            seen[at] = np.fmax(seen[at], some[DIGEST_COLUMN])
             found.append(places_of(some, n_methods)[differs])
     return np.unique(np.concatenate(found))
 
@@ -50,12 +51,12 @@ def first_runs_to_count(pieces: Iterable[Columns], places: Array, n_methods: int
     def there(rows: Columns) -> pd.DataFrame:
         frame = pd.DataFrame({name: rows[name] for name in _NAMES})
         frame["place"] = places_of(rows, n_methods)
-        is_current = (rows["reason"] == 0) & ~np.isnan(rows[COLUMN])
+        is_current = (rows["reason"] == 0) & ~np.isnan(rows[DIGEST_COLUMN])
         return frame[is_current & np.isin(frame["place"], places)]
 
     rows = pd.concat(map(there, pieces))
     every = rows.groupby("place").agg(newest=("run", "max"), n_cells=("cell", "nunique"))
     is_newest = rows["run"].to_numpy() == every["newest"].reindex(rows["place"]).to_numpy()
-    fitted = rows[is_newest & (rows[COLUMN] != DID_NOT_REPEAT)].groupby("place")
-    counts = fitted[["cell", COLUMN]].nunique().reindex(every.index, fill_value=0)
-    return every["newest"] + ((counts["cell"] < every["n_cells"]) | (counts[COLUMN] > 1))
+    fitted = rows[is_newest & (rows[DIGEST_COLUMN] != DID_NOT_REPEAT)].groupby("place")
+    counts = fitted[["cell", DIGEST_COLUMN]].nunique().reindex(every.index, fill_value=0)
+    return every["newest"] + ((counts["cell"] < every["n_cells"]) | (counts[DIGEST_COLUMN] > 1))

@@ -17,7 +17,7 @@ import pyarrow as pa
 from simstudy import software
 from simstudy.model.batch import SCORING
 from simstudy.model.outline import Change, Discard, Fingerprints, History, Outline, Recipe
-from simstudy.model.rows import DIAGNOSTIC, DIGEST, TIMED_OUT
+from simstudy.model.rows import DIGEST_COLUMN, TIMED_OUT
 from simstudy.model.usage import ALL_FILES_OF, files_of
 from simstudy.model.values import present_name
 from simstudy.numeric import Array
@@ -35,7 +35,7 @@ COLUMNS = [
     "status",
     "message",
     "replication",
-    DIAGNOSTIC + DIGEST,
+    DIGEST_COLUMN,
 ]
 
 
@@ -128,7 +128,7 @@ class Judge:
 
     @property
     def edits(self) -> list[tuple[Change, ...]]:
-        """Each set of edits that some rows have behind them, by its number. The first is empty."""
+        """The sets of edits made since rows were stored, by number. Number 0 is the empty set."""
         return list(self._edits)
 
     def number(self, reason: str) -> int:
@@ -236,7 +236,7 @@ class Judge:
             index, found = combinations(batch, ["form", "status", "message"])
             is_kept = np.array([bool(form) for form, _, _ in found])[index]
             # A digest will show whether a user's data repeat. Ours do, with the same libraries.
-            has_digest = numbers_of(batch, DIAGNOSTIC + DIGEST) > 0
+            has_digest = numbers_of(batch, DIGEST_COLUMN) > 0
             is_kept &= np.where(self._has_users_data[cell], has_digest, self._draws_alike[fit_run])
             # No metric would have kept such a fit from passing the timeout.
             stands = [s == TIMED_OUT and f": {SCORING} " not in text for _, s, text in found]

@@ -89,7 +89,10 @@ def fill(request: Request) -> Analysis:
 
 
 class Pass:
-    """It ends early if a file changes while the code uses it, or if its data do not repeat."""
+    """One attempt to check a folder's rows and compute the missing ones.
+
+    A pass ends early if a file changes while the code uses it, or if the data do not repeat.
+    """
 
     def __init__(self, request: Request, earlier: Sequence[str] = ()) -> None:
         """`earlier` is the `attempt` of the same command's last pass."""

@@ -31,7 +31,7 @@ class Recorder:
         self.record["renamed"] = outline.history.renamed
         self._writer = Writer(folder.parts, outline, self.record["id"])
         self._stamped = set(outline.history.depends.items())
-        """Each file or pattern, with each fingerprint that a row of this run has for it."""
+        """The names and fingerprints of the files and patterns that this run's rows depend on."""
         self._is_record_due = False
 
     def begin(self, origin: Path | None, outline: Outline) -> None:

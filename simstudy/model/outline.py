@@ -34,7 +34,7 @@ class Recipe(TypedDict):
     files: NotRequired[Fingerprints]
     """The files that its runner had seen its code use; see `usage.files_of`."""
     depends: NotRequired[Fingerprints]
-    """Those that the study declared, by pattern."""
+    """The fingerprint of the files that each pattern of `depends` matched."""
 
 
 class Change(NamedTuple):
@@ -42,7 +42,7 @@ class Change(NamedTuple):
 
     name: str
     then: str
-    """Its fingerprint or version, or empty text if the row did not know of it."""
+    """The fingerprint or version that the row was made with, or empty text if it had none."""
     now: str
 
 
@@ -163,11 +163,11 @@ class History(Record):
     files: Fingerprints = {}
     """Those that the code has used, as they were at the end of the run."""
     depends: Fingerprints = {}
-    """Each pattern of the study's `depends`, with the files that it matched then."""
+    """The fingerprint of the files that each pattern of the study's `depends` matched."""
     sources: Fingerprints = {}
-    """The whole code of each of the study's modules, by the path of its copy."""
+    """The fingerprint of all the code of each of the study's modules, by the path of its copy."""
     checksums: dict[str, str] = {}
-    """The bytes of the study file and of all that it names, by the path of each copy."""
+    """A checksum of the study file and of all that it names, by the path of each copy."""
     kept: list[Change] = []
     """The edits that leave rows current, subject to a check of each cell."""
     overruled: list[tuple[str, str, str]] = []
@@ -175,7 +175,7 @@ class History(Record):
     renamed: dict[str, str] = {}
     """For a name and a fingerprint of format 1, the same code's fingerprint now."""
     discarded: Annotated[list[Discard], BeforeValidator(read_discards)] = []
-    """The oldest comes first."""
+    """The decisions that stored rows do not count, the oldest first."""
     unrepeatable: list[tuple[str, str, str]] = []
     """A run, a method's key and a value's name, for each value that differs every time."""
     homes: dict[str, str] = {}

@@ -16,7 +16,8 @@ CAVEAT = "Caveat: this fit "
 VALUE, DIAGNOSTIC = "value:", "diagnostic:"
 # A row of a user's generator has this hidden diagnostic: a digest of its data and truth.
 DIGEST = "(digest)"
-# It stands for the digest in an empty row, which says that a kept estimate's data did not repeat.
+DIGEST_COLUMN = DIAGNOSTIC + DIGEST
+# An empty row has this for its digest, to say that a kept estimate's data did not repeat.
 DID_NOT_REPEAT = -1.0
 # A term's estimate is a value under its name. These are values too, and every term has the first.
 FIELDS = ("truth", "se", "lower", "upper", "df", "p_value")

@@ -64,7 +64,7 @@ class Changes:
         now, then = self._analysis.outline.history.sources, run.get("sources")
         if then is None:  # Release 0.2.0 recorded none, but its folders keep the earlier code.
             then = {n: file_fingerprint(self._folder.copy_at(run["id"], n)) or now[n] for n in now}
-        return tuple(Change(n, then[n], now[n]) for n in now if then.get(n, now[n]) != now[n])
+        return changed_versions(then, now)
 
     def _find_imported(self, scenario: int, method: int) -> set[str]:
         study = self._study

@@ -58,7 +58,7 @@ class Prober:
         *,
         traces: bool = False,
     ) -> None:
-        """Those of a row's `diagnostics` that are named count among its values.
+        """`diagnostics` names the diagnostics that are compared along with a row's values.
 
         If it `traces`, the outcomes tell where their random numbers came from.
         """

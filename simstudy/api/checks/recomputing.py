@@ -20,7 +20,15 @@ from simstudy.api.checks.probing import HAS_FAILED, UNCONVERGED, Outcomes, Place
 from simstudy.engine.pace import BATCH_SECONDS
 from simstudy.model.batch import Batch, Span, kept_for
 from simstudy.model.outline import Change
-from simstudy.model.rows import BY_POSITION, DIAGNOSTIC, DIGEST, FAILED, NOT_CONVERGED, VALUE
+from simstudy.model.rows import (
+    BY_POSITION,
+    DIAGNOSTIC,
+    DIGEST,
+    DIGEST_COLUMN,
+    FAILED,
+    NOT_CONVERGED,
+    VALUE,
+)
 from simstudy.store.provenance import RunRecord
 
 # A step is stopped after this many times its stored seconds, and after a minute at the least.
@@ -32,7 +40,7 @@ ROW_SECONDS = 0.001
 ROUNDING = 1e-3
 # For each value that differs, this many rows are computed a third time to see if it ever repeats.
 TRIES_TO_REPEAT = 10
-DATA, DID_NOT_END = DIAGNOSTIC + DIGEST, "(did not end)"
+DATA, DID_NOT_END = DIGEST_COLUMN, "(did not end)"
 
 Values = dict[str, float]
 
@@ -74,7 +82,7 @@ class Recomputation:
         self.unfinished: set[Place] = set()
         """The rows that crashed, or took far longer than they had."""
         self.unrepeatable: set[tuple[int, str]] = set()
-        """Each method and value that was found to differ every time."""
+        """The values that differ every time, as a method's position and the value's label."""
 
     @property
     def versions(self) -> dict[str, str]:

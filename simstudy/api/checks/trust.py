@@ -153,7 +153,7 @@ def _refuse_unseeded(study: Study, first: Outcomes, again: Outcomes) -> None:
 
 
 def _refuse_changing_setup(study: Study, first: Outcomes, second: Outcomes) -> None:
-    """Each runner computes a setup for itself, so the rows would mix several fixed designs."""
+    """Refuse a setup that differs between runners, since the rows would mix fixed designs."""
     for place in (place for place in first if place in second):
         pair = first[place], second[place]
         a, b = (each.evidence.get(SETTING_UP + RESULT) for each in pair)
@@ -184,7 +184,7 @@ def _refuse_resets(study: Study, outcomes: Outcomes, unrepeatable: set[tuple[int
         )
         drawing, fitting = (_source(group, stage, is_fine_grained) for stage in (DRAWING, FITTING))
         suspects = []
-        if drawing == "fixed" and (has_same_data):
+        if drawing == "fixed" and has_same_data:
             suspects = study.program.makers(study.scenarios[scenario])
         elif has_same_values and drawing is None and fitting == "fixed":
             suspects = [study.program.methods[method]]
