@@ -18,8 +18,8 @@ from sklearn.decomposition import FastICA
 from threadpoolctl import threadpool_info
 
 import simstudy.ica  # noqa: F401  Loads every BLAS, so that all are limited and listed.
-from simstudy.engine.replication import replicator
-from simstudy.engine.runner.process import ENVIRONMENT
+from simstudy.worker.process import ENVIRONMENT
+from simstudy.worker.replication import replicator
 
 DRAWS = {
     "t(df=2)": lambda rng, size: rng.standard_t(2, size),

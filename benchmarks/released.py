@@ -24,8 +24,8 @@ from common import (
 )
 
 import simstudy
-from simstudy.api.checks.gate import Gate
-from simstudy.engine.runner.process import ENVIRONMENT
+from simstudy.execution.checks.preflight import Preflight
+from simstudy.worker.process import ENVIRONMENT
 
 ROOT = Path(__file__).parents[1]
 RELEASE = "2ec08bc"
@@ -154,9 +154,9 @@ def checks(folder, _):
 
         return timed_check
 
-    Gate.before_reusing, Gate.before_storing = (
-        timing(Gate.before_reusing),
-        timing(Gate.before_storing),
+    Preflight.before_reusing, Preflight.before_storing = (
+        timing(Preflight.before_reusing),
+        timing(Preflight.before_storing),
     )
     for repeat in range(3):
         for stage, count in (("new", 20), ("topped up", 30), ("finished", 30)):

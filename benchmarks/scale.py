@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 from common import command, folder_bytes, print_machine, watched_run, write_study
 
 import simstudy
-from simstudy.api.opening import open_study
-from simstudy.model.rows import OK, Kind, Rows
+from simstudy.execution.opening import open_study
+from simstudy.model.rows import OK, RowKind, Rows
 from simstudy.store.folder import Folder
 from simstudy.store.writer import Writer
 
@@ -55,21 +55,21 @@ def store_rows(study_file, out, replications):
     folder = Folder(out, print)
     with folder.writing(is_alone=True):
         folder.save_study(study.text, study.copies)
-        folder.save_outline(study.outline)
-        writer, n_waiting = Writer(folder.parts, study.outline, "1-0"), 0
+        folder.save_manifest(study.manifest)
+        writer, n_waiting = Writer(folder.parts, study.manifest, "1-0"), 0
         for start in range(0, replications, ROWS_OF_A_BATCH):
             numbers = np.arange(start, min(start + ROWS_OF_A_BATCH, replications))
             for cell in np.ndindex(len(study.scenarios), len(study.program.methods)):
                 values = rng.normal(cell[0], 1, (len(numbers), 2))
                 columns = np.column_stack([numbers, rng.exponential(2e-5, len(numbers)), values])
                 writer.add(
-                    Rows(Kind(*cell, OK, "", "", ("estimate", "spread"), (), ()), columns), {}
+                    Rows(RowKind(*cell, OK, "", "", ("estimate", "spread"), (), ()), columns), {}
                 )
                 if (n_waiting := n_waiting + len(numbers)) >= ROWS_OF_A_FLUSH:
                     writer.flush()
                     n_waiting = 0
         writer.flush()
-        writer.compactor.close(is_hurried=False)
+        writer.compactor.close(is_aborted=False)
 
 
 def describe(title, study_file, out, replications, seconds, peak):

@@ -10,13 +10,13 @@ import numpy as np
 from common import compute_seconds, keep_freed_memory, print_machine, watched_run
 
 import simstudy
-from simstudy.api.opening import open_study
-from simstudy.engine import queue
-from simstudy.engine.backends.pool import BATCHES_PER_THREAD
-from simstudy.engine.replication import replicator
-from simstudy.engine.runner.report import Report
+from simstudy.execution import queue
+from simstudy.execution.backends.pool import BATCHES_PER_THREAD
+from simstudy.execution.opening import open_study
 from simstudy.model.batch import Span
-from simstudy.model.rows import OK, Kind, Rows
+from simstudy.model.rows import OK, RowKind, Rows
+from simstudy.worker.replication import replicator
+from simstudy.worker.updates import BatchUpdate
 
 
 def replication_seconds(study, out):
@@ -68,10 +68,10 @@ def simulate(study, seconds, workers, driver_cost):
 
 
 def finished(batch, seconds):
-    report = Report(is_last=True)
+    report = BatchUpdate(is_last=True)
     for span in batch.spans:
         times = seconds[span.scenario, span.replications]
-        kind = Kind(span.scenario, 0, OK, "", "", (), (), ())
+        kind = RowKind(span.scenario, 0, OK, "", "", (), (), ())
         report.rows.append(Rows(kind, np.column_stack([span.replications, times])))
         report.timings.append((span.scenario, len(times), times.sum()))
     return report

@@ -11,7 +11,7 @@ import pandas as pd
 
 import simstudy
 from simstudy.analysis.uncertainty import average_or_rate
-from simstudy.model.outline import StoredPrecision
+from simstudy.model.manifest import StoredPrecision
 
 STUDIES, AT_ONCE, POPULATION = 1000, 50, 300_000
 

@@ -7,14 +7,14 @@ if TYPE_CHECKING:
     from typing import Any
 
     from simstudy.analysis.compare import Comparison
-    from simstudy.api.batch.submitting import cancel, submit
     from simstudy.api.merging import merge
     from simstudy.api.planning import Plan, plan
     from simstudy.api.replaying import Replay, replay
     from simstudy.api.results import Results, load
     from simstudy.api.running import run
     from simstudy.api.status import Status, status
-    from simstudy.api.verification.verifying import Verification, verify
+    from simstudy.api.submitting import cancel, submit
+    from simstudy.api.verifying import Verification, verify
     from simstudy.errors import InputError, RunError
     from simstudy.experiment import Estimate, Experiment, Sample
 
@@ -53,16 +53,16 @@ _HOMES = {
     "RunError": "errors",
     "Sample": "experiment",
     "Status": "api.status",
-    "Verification": "api.verification.verifying",
-    "cancel": "api.batch.submitting",
+    "Verification": "api.verifying",
+    "cancel": "api.submitting",
     "load": "api.results",
     "merge": "api.merging",
     "plan": "api.planning",
     "replay": "api.replaying",
     "run": "api.running",
     "status": "api.status",
-    "submit": "api.batch.submitting",
-    "verify": "api.verification.verifying",
+    "submit": "api.submitting",
+    "verify": "api.verifying",
 }
 
 

@@ -17,7 +17,7 @@ Count = Annotated[int, Field(ge=1, lt=2**62)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[Finite, Field(gt=0)]
 NonNegative = Annotated[Finite, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
 
 
 def drawn(source: BoundFunction, *arguments: Any, shape: tuple[int, int | None]) -> Array:

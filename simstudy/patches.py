@@ -281,16 +281,16 @@ def watch_events(listeners: Mapping[str, Callable[..., None]]) -> None:
     sys.addaudithook(hear)
 
 
-def hurry_clocks() -> None:
+def fake_clocks() -> None:
     """Make each reading of a clock jump ahead, to show which results depend on one."""
     readings = count(1)
 
-    def hurried(clock: Callable[[], float], unit: float) -> Callable[[], float]:
+    def jumping(clock: Callable[[], float], unit: float) -> Callable[[], float]:
         return lambda: clock() + type(unit)(1.37 * unit * next(readings))
 
     for name in ("time", "perf_counter", "monotonic", "process_time", "thread_time"):
-        setattr(time, name, hurried(getattr(time, name), 1.0))
-        setattr(time, f"{name}_ns", hurried(getattr(time, f"{name}_ns"), 10**9))
+        setattr(time, name, jumping(getattr(time, name), 1.0))
+        setattr(time, f"{name}_ns", jumping(getattr(time, f"{name}_ns"), 10**9))
 
 
 def watch_loading(

@@ -15,7 +15,7 @@ from simstudy.model.usage import Machine
 from simstudy.model.values import digest
 
 # These only show results, or hold the bundled studies.
-_WITHOUT_EFFECT = ("cli", "configs", "report")
+_WITHOUT_EFFECT = ("cli", "configs", "report", "terminal.py")
 
 
 def source_hash(package: Path) -> str:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ica.test_bits import DIGESTS, digests
 from support import SIMSTUDY, assert_same_rows, run, stored_rows, toy, write
-from test_bits import DIGESTS, digests
 
 import simstudy
 from simstudy import private_api

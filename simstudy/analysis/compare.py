@@ -16,8 +16,8 @@ from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured, numbers_of
 from simstudy.analysis.naming import measure_called
 from simstudy.analysis.reference import Published, read_reference
 from simstudy.errors import InputError
+from simstudy.model.manifest import METRICS
 from simstudy.model.matching import matching
-from simstudy.model.outline import METRICS
 
 FAMILY_ERROR = 0.01
 MAX_NAMED = 6
@@ -122,12 +122,12 @@ def _ours(analysis: Analysis, measure: str, metric: str) -> dict[tuple[int, int]
 def _subject(analysis: Analysis, path: Path, row: Published) -> tuple[str, str] | str:
     """Return the row's measure and metric, or else what the study lacks."""
     try:
-        measure = measure_called(row.measure, analysis.outline).label if row.measure else "mean"
+        measure = measure_called(row.measure, analysis.manifest).label if row.measure else "mean"
     except InputError:
         return f"measure {row.measure[:40]}"
     metrics = analysis.terms or analysis.metrics
     if row.metric:
-        spellings = analysis.outline.spellings[METRICS]
+        spellings = analysis.manifest.spellings[METRICS]
         metrics = list(map(str, matching(row.metric, numbers_of(analysis), spellings)))
     if len(metrics) > 1:
         raise InputError(f"{path}, line {row.line}: several metrics match this row; name one")
@@ -135,7 +135,7 @@ def _subject(analysis: Analysis, path: Path, row: Published) -> tuple[str, str] 
 
 
 def compare(analysis: Analysis, path: Path) -> Comparison:
-    published = read_reference(path, analysis.outline)
+    published = read_reference(path, analysis.manifest)
     subjects = [_subject(analysis, path, row) for row in published]
     # Spreadsheets trim zeros, so a metric's longest decimal gives its printed digit.
     exponents: dict[object, int] = defaultdict(int)
@@ -196,10 +196,10 @@ def compare(analysis: Analysis, path: Path) -> Comparison:
 
 def against_own_reference(analysis: Analysis, copies: Path) -> tuple[Comparison | None, str | None]:
     """Return the comparison with the reference among the study's `copies`, and a verdict."""
-    if analysis.outline.reference is None:
+    if analysis.manifest.reference is None:
         return None, None
     try:
-        comparison = compare(analysis, copies / analysis.outline.reference)
+        comparison = compare(analysis, copies / analysis.manifest.reference)
     except NoMatch as error:
         return None, f"No verdict: {error}."
     except InputError as error:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from simstudy.analysis import pairing, staleness
-from simstudy.model.outline import Outline
+from simstudy.model.manifest import Manifest
 from simstudy.model.rows import (
     BY_POSITION,
     CAVEAT,
@@ -63,16 +63,16 @@ class CurrentRows:
     """It reads the parts once. After that it depends on the folder only for kept estimates."""
 
     def __init__(
-        self, parts: Parts, inventory: Inventory, outline: Outline, runs: Sequence[RunRecord]
+        self, parts: Parts, inventory: Inventory, manifest: Manifest, runs: Sequence[RunRecord]
     ) -> None:
-        self.parts, self.inventory, self.outline, self.runs = parts, inventory, outline, runs
-        self.judge = staleness.Judge(outline, inventory, runs)
+        self.parts, self.inventory, self.manifest, self.runs = parts, inventory, manifest, runs
+        self.judge = staleness.CacheValidator(manifest, inventory, runs)
         self._note_numbers: dict[tuple[str, ...], int] = {}
         self._notes: list[Note] = []
         self.is_excluded = self.judge.is_excluded
         ends, keys = self._survey()
         diagnostics = sorted(name for name in inventory.numbers if name.startswith(DIAGNOSTIC))
-        self._labels = {metric.key: metric.label for metric in outline.metrics}
+        self._labels = {metric.key: metric.label for metric in manifest.metrics}
         labels = self._labels | self._asked_of(keys)
         self._stored_as = {VALUE + label: VALUE + key for key, label in labels.items()}
         self.values = set(self._stored_as)
@@ -84,7 +84,7 @@ class CurrentRows:
         self.unpaired_runs: set[str] = set()
         """The runs that made rows which are left out for that reason."""
         self._sort(ends)
-        n_methods = len(outline.methods)
+        n_methods = len(manifest.methods)
         may_be_unpaired = DIGEST_COLUMN in self._stored_as
         if may_be_unpaired and len(places := pairing.unpaired(self.rows, ends, n_methods)):
             pieces = parts.scan(self._read)
@@ -107,7 +107,7 @@ class CurrentRows:
         self._n_digests = np.zeros(len(ends), int)
         self._pairings: dict[int, set[tuple[str, ...]]] = defaultdict(set)
         """For each scenario, the orders of terms that were paired with its truth by position."""
-        self._returned: list[dict[str, None]] = [{} for _ in self.outline.methods]
+        self._returned: list[dict[str, None]] = [{} for _ in self.manifest.methods]
         for bucket in in_buckets(self.parts.scan(self._read), ends, types | _STALE):
             self._take(bucket)
 
@@ -141,7 +141,7 @@ class CurrentRows:
 
     def _survey(self) -> tuple[Array, set[str]]:
         """Return a bound on each cell's replications, and the metrics that current rows have."""
-        ends = np.zeros(len(self.outline.scenarios) * len(self.outline.methods), np.int64)
+        ends = np.zeros(len(self.manifest.scenarios) * len(self.manifest.methods), np.int64)
         texts = set()
         for group, end in self.inventory.ends.items():
             cell, to_fit, to_score, _ = self.judge.verdict(group.cell, group.recipe)
@@ -164,11 +164,11 @@ class CurrentRows:
                 yield columns if is_ours.all() else taken(columns, is_ours)
 
     def judged(self, batch: pa.RecordBatch) -> Columns:
-        """Return what `Judge.judge` says of each row. One that is unpaired is stale too."""
+        """Return the validator's verdict on each row. One that is unpaired is stale too."""
         rows, first_runs = self.judge.judge(batch), self._first_runs
         if first_runs is None:
             return rows
-        places = pairing.places_of(rows, len(self.outline.methods))
+        places = pairing.places_of(rows, len(self.manifest.methods))
         is_unpaired = rows["run"] < first_runs.reindex(places, fill_value=-1).to_numpy()
         is_unpaired &= ~np.isnan(numbers_of(batch, DIGEST_COLUMN))
         rows["reason"] = np.where(is_unpaired, self.judge.number(pairing.REASON), rows["reason"])

@@ -21,7 +21,7 @@ def has_differences(analysis: Analysis) -> bool:
 def differences(
     analysis: Analysis, baseline: str | None = None, selection: Selection = EVERY
 ) -> pd.DataFrame:
-    base = baseline_of(analysis.outline, baseline)
+    base = baseline_of(analysis.manifest, baseline)
     if len(analysis.methods) < 2:
         raise InputError("differences need a study with at least two methods")
     if not analysis.metrics:

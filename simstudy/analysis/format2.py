@@ -7,16 +7,16 @@ outline, and from then on none of this applies.
 
 import numpy as np
 
-from simstudy.model.outline import Outline
+from simstudy.model.manifest import Manifest
 from simstudy.numeric import Array
 
 _OF_INTERVALS = ("coverage", "bias_eliminated_coverage", "interval_width")
 
 
-def assumed_level(outline: Outline) -> float | None:
+def assumed_level(manifest: Manifest) -> float | None:
     """Return the level that such a folder took limits to have, if that is not 0.95."""
-    first = next((each for each in outline.measures if each.name in _OF_INTERVALS), None)
-    return first.params.get("level") if first and outline.format < 3 else None
+    first = next((each for each in manifest.measures if each.name in _OF_INTERVALS), None)
+    return first.params.get("level") if first and manifest.format < 3 else None
 
 
 def levels(assumed: float, estimate: Array, limits: list[Array], usual_reach: Array) -> Array:

@@ -14,7 +14,7 @@ from simstudy.analysis.current import CELL, CurrentRows
 from simstudy.analysis.moments import MOMENTS, moments_of_rates
 from simstudy.analysis.needs import ABSENT, CAVEATS, LACKS, MARKED, MISSING, VALUE, usable
 from simstudy.analysis.values import EVERY, Selection, Values
-from simstudy.model.outline import Derived, Outline
+from simstudy.model.manifest import Derived, Manifest
 from simstudy.model.rows import DIAGNOSTIC, TRIAL
 from simstudy.model.values import Level
 from simstudy.numeric import Array
@@ -50,10 +50,10 @@ def free_name(name: str, prefix: str, taken: Container[str]) -> str:
     return name
 
 
-def factor_columns(outline: Outline, taken: set[str] | None = None) -> dict[str, str]:
+def factor_columns(manifest: Manifest, taken: set[str] | None = None) -> dict[str, str]:
     """Each factor's column name."""
-    taken = _OUR_COLUMNS | {metric.label for metric in outline.metrics} | (taken or set())
-    names = list(outline.scenarios[0].levels)
+    taken = _OUR_COLUMNS | {metric.label for metric in manifest.metrics} | (taken or set())
+    names = list(manifest.scenarios[0].levels)
     return {n: free_name(n, "factor", {*taken, *names}) if n in taken else n for n in names}
 
 
@@ -67,10 +67,10 @@ class Analysis:
     """A cell is a scenario and a method, and its position counts the methods first."""
 
     def __init__(self, current: CurrentRows, derived: Derived) -> None:
-        self.current, self.outline, self.derived = current, current.outline, derived
-        outline = current.outline
+        self.current, self.manifest, self.derived = current, current.manifest, derived
+        manifest = current.manifest
         self.metrics = list(dict.fromkeys(name for names in current.metrics for name in names))
-        self.methods = [method.label for method in outline.methods]
+        self.methods = [method.label for method in manifest.methods]
         self.given_up = stopping.given_up(current)
         dropped = self.given_up | current.is_excluded
         self.wanted, self.capped = stopping.wanted_replications(current, dropped)
@@ -86,14 +86,14 @@ class Analysis:
         for some in current.rows.stream(current.rows.counts, ["cell", "replication"]):
             counted = some["cell"][some["replication"] < ends[some["cell"]]]
             self.counts += np.bincount(counted, minlength=len(ends))
-        names = factor_columns(outline, {c.removeprefix(DIAGNOSTIC) for c in current.reported})
-        self.columns = {factor: names[factor] for factor in outline.factors}
+        names = factor_columns(manifest, {c.removeprefix(DIAGNOSTIC) for c in current.reported})
+        self.columns = {factor: names[factor] for factor in manifest.factors}
         self.levels = pd.DataFrame(
             {
-                column: _column([scenario.levels[factor] for scenario in outline.scenarios])
+                column: _column([scenario.levels[factor] for scenario in manifest.scenarios])
                 for factor, column in self.columns.items()
             },
-            index=range(len(outline.scenarios)),
+            index=range(len(manifest.scenarios)),
         )
         self.remembered: dict[object, pd.DataFrame] = {}
         """The frames that have been worked out from the rows, by what was asked for."""

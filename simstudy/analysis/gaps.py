@@ -35,7 +35,7 @@ def explained(analysis: Analysis, frame: pd.DataFrame) -> pd.DataFrame:
     pairs = list(zip(labels, lacking[LACKS], strict=True))
     texts = {}
     for label, need in set(pairs):
-        settings = settings_of(measure_called(label, analysis.outline))
+        settings = settings_of(measure_called(label, analysis.manifest))
         texts[label, need] = need.what.format(**settings), need.advice.format(**settings)
     what, advice = ([texts[pair][at] for pair in pairs] for at in (0, 1))
     return lacking.assign(**{WHAT: what, ADVICE: advice})
@@ -45,7 +45,7 @@ def _where(analysis: Analysis, cells: pd.DataFrame) -> str:
     """Say in which of its scenarios something holds for one method, unless that is all."""
     scenarios, n_methods = cells[SCENARIO].unique(), len(analysis.methods)
     included = (~analysis.current.is_excluded[cells[METHOD].iloc[0] :: n_methods]).sum()
-    first = analysis.outline.name_of(scenarios[0])
+    first = analysis.manifest.name_of(scenarios[0])
     if len(scenarios) == included:
         return ""
     return f" at {first}" + (f" and in {len(scenarios) - 1:,} more" if len(scenarios) > 1 else "")
@@ -66,7 +66,7 @@ def blank_cells(analysis: Analysis) -> Iterator[str]:
 
 def absent_values(analysis: Analysis) -> Iterator[str]:
     """Yield a line for each method and metric that is there in only some replications."""
-    stated = {metric.label for metric in analysis.outline.metrics}
+    stated = {metric.label for metric in analysis.manifest.metrics}
     cells = analysis.cells[analysis.cells[ABSENT] > 0]
     cells = cells[cells.groupby(["method", "metric"])["n_used"].transform("sum") > 0]
     counts = cells.groupby(["method", "metric"], sort=False)[ABSENT].sum()
@@ -113,7 +113,7 @@ def constant_data(analysis: Analysis) -> Iterator[str]:
     if scenarios := constant_scenarios(analysis):
         more = f" and in {len(scenarios) - 1:,} more" * (len(scenarios) > 1)
         yield (
-            f"Every replication has the same data at {analysis.outline.name_of(scenarios[0])}"
+            f"Every replication has the same data at {analysis.manifest.name_of(scenarios[0])}"
             f"{more}, so the Monte Carlo errors there do not cover other data. If that is not "
             "meant, look for a seed that the generator sets, and draw from `rng`."
         )
@@ -135,18 +135,18 @@ def truth_problems(analysis: Analysis) -> Iterator[str]:
 
 def other_levels(analysis: Analysis) -> Iterator[str]:
     """Yield a line for each method whose limits do not serve for a measure of intervals."""
-    current, outline = analysis.current, analysis.outline
+    current, manifest = analysis.current, analysis.manifest
     terms = [t for t in analysis.terms if VALUE + field_key("lower", t) in current.values]
     if not terms:
         return
-    if assumed := format2.assumed_level(outline):
+    if assumed := format2.assumed_level(manifest):
         yield (
             f"As in release 0.2.0, which ran this study, a method's limits are taken to have the "
             f"level {assumed:g}. State `level` in its Estimate, since the next run will take 0.95."
         )
     frame = measured(analysis).dropna(subset=ESTIMATE)
     for label in frame[MEASURE].unique():
-        measure = measure_called(label, outline)
+        measure = measure_called(label, manifest)
         if measure.own or needs.INTERVAL not in vars(MEASURES[measure.name])["needs"]:
             continue
         level = settings_of(measure)["level"]
@@ -168,7 +168,7 @@ def other_levels(analysis: Analysis) -> Iterator[str]:
 def unmeasured(analysis: Analysis) -> Iterator[str]:
     """Yield a line for each of the study's measures that has no cells, or no stored value."""
     frame = measured(analysis)
-    for measure in analysis.outline.measures:
+    for measure in analysis.manifest.measures:
         cells = frame[frame[MEASURE] == measure.label]
         found = analysis.derived.measures.values()
         problems = (each.problem for each in found if each.problem.startswith(f"{measure.label}: "))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from simstudy.analysis.current import CurrentRows
 from simstudy.model.batch import Span
-from simstudy.model.rows import DIGEST_COLUMN, VALUE, Kept, KeptEstimates
+from simstudy.model.rows import DIGEST_COLUMN, VALUE, KeptEstimate, KeptEstimates
 from simstudy.numeric import Array
 from simstudy.store.parts import BATCH_BYTES, Part
 from simstudy.store.schema import combinations, numbers_of
@@ -21,7 +21,7 @@ OVERHEAD_BYTES = 400
 
 def kept_estimates(current: CurrentRows, spans: Iterable[Span]) -> Iterator[KeptEstimates]:
     """Yield those of the rows of `spans`, in portions of a bounded size."""
-    n_methods, stale = len(current.outline.methods), current.stale
+    n_methods, stale = len(current.manifest.methods), current.stale
     if not any(r["can_be_scored"].any() for r in stale.stream(stale.counts, ["can_be_scored"])):
         return
     wanted: dict[int, list[Array]] = defaultdict(list)
@@ -54,7 +54,7 @@ def spans_of(kept: KeptEstimates) -> Iterator[Span]:
 
 def _read(
     current: CurrentRows, wanted: dict[int, list[Array]], part: Part
-) -> Iterator[tuple[int, int, Kept]]:
+) -> Iterator[tuple[int, int, KeptEstimate]]:
     for batch in part.batches():
         rows = current.judged(batch)
         is_wanted = np.zeros(len(batch), dtype=bool)
@@ -71,7 +71,7 @@ def _read(
             yield from zip(cells, replications, _estimates(batch.filter(is_wanted)), strict=True)
 
 
-def _estimates(batch: pa.RecordBatch) -> Iterator[Kept]:
+def _estimates(batch: pa.RecordBatch) -> Iterator[KeptEstimate]:
     index, found = combinations(batch, ["form", "run", "recipe", "metrics"])
     files = [tuple(json.loads(recipe).get("files", {}).items()) for _, _, recipe, _ in found]
     values: dict[str, Array] = {}
@@ -85,4 +85,4 @@ def _estimates(batch: pa.RecordBatch) -> Iterator[Kept]:
                 columns = [numbers_of(batch, VALUE + key) for key in json.loads(metrics)]
                 values[metrics] = np.column_stack(columns).astype("<f8")
             content = values[metrics][row].tobytes()
-        yield Kept(form, content, seconds[row], run, files[kind], digests[row])
+        yield KeptEstimate(form, content, seconds[row], run, files[kind], digests[row])

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from simstudy.model.outline import (
+from simstudy.model.manifest import (
     STUDY_FILE,
     Fingerprints,
-    Outline,
+    Manifest,
     StoredComponent,
     StoredScenario,
 )
@@ -16,52 +16,52 @@ Entry = StoredScenario | StoredComponent
 
 
 @dataclass(frozen=True)
-class Holding:
+class MergeSource:
     """The study that a folder was last run with."""
 
     name: str
-    outline: Outline
+    manifest: Manifest
     copies: Mapping[str, bytes]
 
     @property
     def is_format_1(self) -> bool:
-        return self.outline.fingerprints == 1
+        return self.manifest.fingerprints == 1
 
     @cached_property
     def entries(self) -> dict[tuple[str, str], tuple[str, Entry]]:
         """Each scenario, method and metric with its description, by its role and key."""
-        outline, found = self.outline, dict[tuple[str, str], tuple[str, Entry]]()
-        for index, scenario in enumerate(outline.scenarios):
-            found["scenario", scenario.key] = f"the scenario {outline.name_of(index)}", scenario
-        for role, components in (("method", outline.methods), ("metric", outline.metrics)):
+        manifest, found = self.manifest, dict[tuple[str, str], tuple[str, Entry]]()
+        for index, scenario in enumerate(manifest.scenarios):
+            found["scenario", scenario.key] = f"the scenario {manifest.name_of(index)}", scenario
+        for role, components in (("method", manifest.methods), ("metric", manifest.metrics)):
             found |= {(role, each.key): (f"the {role} {each.label}", each) for each in components}
         return found
 
     @property
     def files(self) -> Fingerprints:
         """The fingerprints of the files that the study was seen to use, or has declared."""
-        return self.outline.history.files | self.outline.history.depends
+        return self.manifest.history.files | self.manifest.history.depends
 
     @property
     def code(self) -> dict[str, bytes]:
         """The copies of the study's code and data."""
-        others = (STUDY_FILE, self.outline.reference)
+        others = (STUDY_FILE, self.manifest.reference)
         return {name: content for name, content in self.copies.items() if name not in others}
 
 
-def widest(holdings: Sequence[Holding]) -> Holding:
+def widest(holdings: Sequence[MergeSource]) -> MergeSource:
     """Return the one whose study a merged folder gets. Their order has no say."""
 
-    def breadth(each: Holding) -> tuple[object, ...]:
-        text = each.outline.model_dump_json(exclude={"history"})
-        return len(each.entries), each.outline.most_rows, not each.is_format_1, text
+    def breadth(each: MergeSource) -> tuple[object, ...]:
+        text = each.manifest.model_dump_json(exclude={"history"})
+        return len(each.entries), each.manifest.most_rows, not each.is_format_1, text
 
     return max(holdings, key=breadth)
 
 
-def differences(lead: Holding, other: Holding) -> Iterator[str]:
+def differences(lead: MergeSource, other: MergeSource) -> Iterator[str]:
     """Yield what keeps the rows of `other` from being those of `lead`'s study."""
-    a, b = lead.outline, other.outline
+    a, b = lead.manifest, other.manifest
     for name, ours, theirs in (
         ("experiment", a.experiment, b.experiment),
         ("seed", a.seed, b.seed),
@@ -87,12 +87,12 @@ def differences(lead: Holding, other: Holding) -> Iterator[str]:
         yield from (f"{name} differs between {lead.name} and {other.name}" for name in names)
 
 
-def changed_files(first: Holding, second: Holding) -> Iterator[str]:
+def changed_files(first: MergeSource, second: MergeSource) -> Iterator[str]:
     for name in _changed(first.files, second.files):
         yield f"the file {name} differs between {first.name} and {second.name}"
 
 
-def renamed(lead: Holding, other: Holding) -> dict[str, str]:
+def renamed(lead: MergeSource, other: MergeSource) -> dict[str, str]:
     """The two formats fingerprint the same code differently, so there the copies decide."""
     if lead.is_format_1 == other.is_format_1 or not other.code.items() <= lead.code.items():
         return {}

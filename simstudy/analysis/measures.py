@@ -30,7 +30,7 @@ from simstudy.analysis.uncertainty import (
     average_or_rate,
     linearised,
     order_statistic,
-    share,
+    proportion,
 )
 from simstudy.analysis.values import USUAL_LEVEL, Values
 from simstudy.functions import F, Function, builtin, parameters_of
@@ -179,7 +179,7 @@ def relative_error(values: Values) -> Measured:
 
 def _covering(values: Values, point: pd.DataFrame, level: float) -> Measured:
     (lower, upper), at = values.interval(level), point.to_numpy()
-    return share((lower <= at) & (upper >= at).to_numpy(), among=lower)
+    return proportion((lower <= at) & (upper >= at).to_numpy(), among=lower)
 
 
 @_measure("Coverage", INTERVAL, TRUTH, ideal="level")
@@ -206,4 +206,4 @@ def interval_width(values: Values, level: Chance = USUAL_LEVEL) -> Measured:
 def rejection_rate(values: Values, alpha: Chance = 0.05, null: Finite | None = None) -> Measured:
     """The share of tests that reject: the method's own by its p-value, or else of `null` or 0."""
     rejects = values.rejects(alpha, null)
-    return share(rejects == 1, among=rejects)
+    return proportion(rejects == 1, among=rejects)

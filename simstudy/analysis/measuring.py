@@ -22,7 +22,7 @@ from simstudy.analysis.needs import LACKS, RETURNED, VALUE, usable
 from simstudy.analysis.values import EVERY, USUAL_LEVEL, Selection, Values, other_numbers
 from simstudy.errors import InputError, unknown
 from simstudy.model import rows
-from simstudy.model.outline import StoredMeasure
+from simstudy.model.manifest import StoredMeasure
 
 MEASURE, ESTIMATE, LOWER, UPPER = "(measure)", "(estimate)", "(lower)", "(upper)"
 IS_RETURNED = "(is returned)"
@@ -42,7 +42,7 @@ _BLANK = dict.fromkeys([ESTIMATE, "mcse", LOWER, UPPER], np.nan) | {"n_used": 0,
 
 def has_measures(analysis: Analysis) -> bool:
     """Whether the study is one of measures, and not only of its metrics' means."""
-    return bool(analysis.outline.measures or analysis.current.terms)
+    return bool(analysis.manifest.measures or analysis.current.terms)
 
 
 def checked_numbers(analysis: Analysis, asked: str | Sequence[str] | None) -> list[str]:
@@ -57,7 +57,7 @@ def checked_numbers(analysis: Analysis, asked: str | Sequence[str] | None) -> li
 
 def _names_a_measure(analysis: Analysis, text: str) -> bool:
     return text.partition("(")[0] in MEASURES or any(
-        text == measure.label for measure in analysis.outline.measures
+        text == measure.label for measure in analysis.manifest.measures
     )
 
 
@@ -77,9 +77,9 @@ def measured(
     """
     names = [measures] if isinstance(measures, str) else measures
     if names:
-        chosen = [measure_called(name, analysis.outline) for name in names]
+        chosen = [measure_called(name, analysis.manifest) for name in names]
     else:
-        chosen = analysis.outline.measures
+        chosen = analysis.manifest.measures
     pairs = [(each, _subjects(analysis, each, numbers)) for each in chosen]
     if not names and (not chosen or (numbers and not any(subjects for _, subjects in pairs))):
         pairs = _usual(analysis, numbers or analysis.metrics)
@@ -104,7 +104,7 @@ def _usual(analysis: Analysis, numbers: Sequence[str]) -> list[tuple[StoredMeasu
     """A term gets each measure that some cell can have, with its bias in place of its mean."""
     terms = [name for name in numbers if name in analysis.current.terms]
     labels = ["mean", *OF_TERMS, *(f"coverage(level={each})" for each in _levels(analysis, terms))]
-    mean, *of_terms = (measure_called(label, analysis.outline) for label in labels)
+    mean, *of_terms = (measure_called(label, analysis.manifest) for label in labels)
 
     def allowed(measure: StoredMeasure, among: list[str]) -> list[str]:
         frame = one_measure(analysis, measure, among)
@@ -164,7 +164,7 @@ def _computed(
 
 def measures_table(analysis: Analysis) -> pd.DataFrame:
     """Return measures.csv. The measures that a study lists are also taken of the other numbers."""
-    general = (each for each in analysis.outline.measures if is_general(each) and not each.own)
+    general = (each for each in analysis.manifest.measures if is_general(each) and not each.own)
     others = other_numbers(analysis.current)
     more = [one_measure(analysis, each, others) for each in general if "of" not in each.params]
     more = [frame[frame["n_used"] > 0] for frame in more]

@@ -8,13 +8,13 @@ from pydantic import TypeAdapter, ValidationError
 from simstudy.analysis.measures import MEASURES
 from simstudy.errors import InputError, unknown
 from simstudy.model.labels import format_call, parse_label
-from simstudy.model.outline import Outline, StoredMeasure
+from simstudy.model.manifest import Manifest, StoredMeasure
 from simstudy.model.values import written
 
 
-def measure_called(text: str, outline: Outline) -> StoredMeasure:
+def measure_called(text: str, manifest: Manifest) -> StoredMeasure:
     """Return the study's measure of that label, or else the built-in that it spells."""
-    for measure in outline.measures:
+    for measure in manifest.measures:
         if text in (measure.label, measure.own and measure.name):
             return measure
     try:
@@ -22,11 +22,11 @@ def measure_called(text: str, outline: Outline) -> StoredMeasure:
     except ValueError as error:
         raise InputError(f"cannot read the measure '{text[:60]}': {error}") from None
     if (name := "_".join(given.pop("name").lower().split())) not in MEASURES:
-        known = dict.fromkeys([*(measure.label for measure in outline.measures), *MEASURES])
+        known = dict.fromkeys([*(measure.label for measure in manifest.measures), *MEASURES])
         raise InputError(unknown("measure", text, known))
     params = _checked(name, given)
     label = format_call(name, {key: written(value) for key, value in params.items()})
-    alike = (each for each in outline.measures if (each.name, each.params) == (name, params))
+    alike = (each for each in manifest.measures if (each.name, each.params) == (name, params))
     return next(alike, StoredMeasure(label=label, name=name, params=params))
 
 

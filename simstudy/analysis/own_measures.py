@@ -11,7 +11,7 @@ from simstudy.analysis.frames import Analysis, free_name
 from simstudy.analysis.moments import Z_95
 from simstudy.analysis.uncertainty import Measured
 from simstudy.analysis.values import Values, other_numbers
-from simstudy.model.outline import OwnMeasure, StoredMeasure
+from simstudy.model.manifest import OwnMeasure, StoredMeasure
 from simstudy.model.rows import FIELDS
 from simstudy.model.values import digest
 
@@ -31,7 +31,7 @@ def frames_of(analysis: Analysis, values: Values) -> Iterator[tuple[int, str, pd
             kept = {k: v for k, v in own.items() if k == "estimate" or not np.isnan(v).all()}
             columns = numbers | factors | ours | kept
             # A stored value is found by its frame, which had no such columns in format 2.
-            if analysis.outline.format > 2:
+            if analysis.manifest.format > 2:
                 columns |= _renamed(factors, "factor", ours | kept, columns)
                 others = {k: v for k, v in numbers.items() if not k == metric == "estimate"}
                 columns |= _renamed(others, "metric", factors | ours | kept, columns)
@@ -55,7 +55,7 @@ def key_of(analysis: Analysis, measure: StoredMeasure, rows: pd.DataFrame) -> st
     values = numbers.to_numpy("<f8")
     checksum = hashlib.sha256(np.where(np.isnan(values), np.inf, values).tobytes()).hexdigest()
     texts = [str(rows[name].iloc[0]) for name in timeless if name not in numbers]
-    return digest([measure.own, analysis.outline.seed, list(rows), texts, checksum])
+    return digest([measure.own, analysis.manifest.seed, list(rows), texts, checksum])
 
 
 def stored(analysis: Analysis, measure: StoredMeasure, values: Values) -> Measured:

@@ -10,12 +10,12 @@ from pathlib import Path
 from simstudy.analysis.frames import STATISTICS, factor_columns
 from simstudy.errors import InputError
 from simstudy.model import limits
+from simstudy.model.manifest import METHODS, Manifest
 from simstudy.model.matching import levels_of, matching
-from simstudy.model.outline import METHODS, Outline
 from simstudy.model.values import Level
 from simstudy.spreadsheet.numbers import is_blank, readings
 from simstudy.spreadsheet.reading import read_sheet
-from simstudy.spreadsheet.sheet import Row, Sheet, heading
+from simstudy.spreadsheet.sheet import Line, Sheet, heading
 
 _OWN = ["metric", "method", "replications", "note", *STATISTICS]
 # These are ours only in a file of measures, and otherwise may be factors.
@@ -44,7 +44,7 @@ class Published:
         return self.sd is self.mcse is self.replications is None
 
 
-def _find_header(rows: list[Row]) -> tuple[list[str], int] | None:
+def _find_header(rows: list[Line]) -> tuple[list[str], int] | None:
     for index, (_, cells) in enumerate(rows):
         names = set(map(heading, cells))
         if {"metric", "mean"} <= names or ("measure" in names and names & {"mean", "estimate"}):
@@ -52,15 +52,15 @@ def _find_header(rows: list[Row]) -> tuple[list[str], int] | None:
     return None
 
 
-def read_reference(path: Path, outline: Outline) -> list[Published]:
+def read_reference(path: Path, manifest: Manifest) -> list[Published]:
     content = limits.read_bytes(path, limits.REFERENCE_BYTES)
     sheet = read_sheet(
         str(path), content, _find_header, "header with the columns 'metric' and 'mean'"
     )
     # Our own files put a prefix before a factor whose name another column has.
-    prefixed = (name for name in sheet.header if name not in outline.scenarios[0].levels)
+    prefixed = (name for name in sheet.header if name not in manifest.scenarios[0].levels)
     taken = {name.removeprefix("factor_") for name in prefixed}
-    factors = {column: factor for factor, column in factor_columns(outline, taken).items()}
+    factors = {column: factor for factor, column in factor_columns(manifest, taken).items()}
     headings = set(map(heading, sheet.header))
     own = _OWN
     if "measure" in headings and ("mean" not in headings or "measure" not in factors):
@@ -78,7 +78,7 @@ def read_reference(path: Path, outline: Outline) -> list[Published]:
     for name in (name for name in header if name not in known):
         if meant := get_close_matches(heading(name), absent, 1, LIKE_A_TYPO):
             raise InputError(f"{path}: unknown column '{name[:60]}'; did you mean '{meant[0]}'?")
-    locator = _Locator(sheet, outline, {c: factors[c] for c in header if c in factors})
+    locator = _Locator(sheet, manifest, {c: factors[c] for c in header if c in factors})
     records = [
         (line, dict(zip(header, map(_undefused, cells), strict=True)))
         for line, cells in sheet.rows()
@@ -123,30 +123,30 @@ def _published(
 
 
 class _Locator:
-    def __init__(self, sheet: Sheet, outline: Outline, factors: dict[str, str]) -> None:
-        self._sheet, self._outline, self._factors = sheet, outline, factors
+    def __init__(self, sheet: Sheet, manifest: Manifest, factors: dict[str, str]) -> None:
+        self._sheet, self._manifest, self._factors = sheet, manifest, factors
         self._matches: dict[tuple[str, str], Level | None] = {}
         self._scenarios: dict[tuple[Level, ...], list[int]] = defaultdict(list)
-        absent = [name for name in outline.defaults if name not in factors.values()]
-        for index, scenario in enumerate(outline.scenarios):
+        absent = [name for name in manifest.defaults if name not in factors.values()]
+        for index, scenario in enumerate(manifest.scenarios):
             levels = scenario.levels
-            defaults = outline.defaults | {k: levels[v] for k, v in outline.follows.items()}
+            defaults = manifest.defaults | {k: levels[v] for k, v in manifest.follows.items()}
             if all(levels[name] == defaults[name] for name in absent):
                 self._scenarios[tuple(levels[name] for name in factors.values())].append(index)
 
     def find(self, line: int, cells: dict[str, str]) -> tuple[int, int] | str:
         levels = {name: self._level(line, name, cells[c]) for c, name in self._factors.items()}
         for column, name in self._factors.items():
-            if not cells[column] and name in self._outline.follows:
-                levels[name] = levels.get(self._outline.follows[name])
+            if not cells[column] and name in self._manifest.follows:
+                levels[name] = levels.get(self._manifest.follows[name])
         scenarios = self._scenarios.get(tuple(levels.values()), [])  # type: ignore[arg-type]
         if len(scenarios) > 1:
-            a, b = (self._outline.scenarios[index].levels for index in scenarios[:2])
+            a, b = (self._manifest.scenarios[index].levels for index in scenarios[:2])
             needed = next(name for name in a if a[name] != b[name])
             raise self._sheet.error(
                 line, f"this matches several scenarios; add a column '{needed}'"
             )
-        methods = levels_of(self._outline, METHODS)
+        methods = levels_of(self._manifest, METHODS)
         method = self._level(line, METHODS, cells["method"]) if cells.get("method") else methods[0]
         if method is None:
             return f"method {cells['method'][:40]}"
@@ -157,11 +157,11 @@ class _Locator:
 
     def _level(self, line: int, role: str, text: str) -> Level | None:
         if not text:
-            if role not in self._outline.defaults:
+            if role not in self._manifest.defaults:
                 raise self._sheet.error(line, f"'{role}' is empty, and has no default")
-            return self._outline.defaults[role]
+            return self._manifest.defaults[role]
         if (role, text) not in self._matches:
-            levels = levels_of(self._outline, role)
+            levels = levels_of(self._manifest, role)
             spelled = text
             if all(isinstance(level, bool) for level in levels):
                 spelled = _TRUTH_VALUES.get(text.lower(), text)
@@ -169,7 +169,7 @@ class _Locator:
                 whole = all(type(level) is int and level > 0 for level in levels)
                 is_count = whole and not self._is_decimal(text, levels)
                 spelled = str(self._sheet.number(line, text, whole=is_count))
-            found = matching(spelled, levels, self._outline.spellings.get(role, {}))
+            found = matching(spelled, levels, self._manifest.spellings.get(role, {}))
             if len(found) > 1:
                 raise self._sheet.error(line, f"'{text}' matches both {found[0]} and {found[1]}")
             self._matches[role, text] = found[0] if found else None

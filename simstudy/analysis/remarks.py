@@ -10,7 +10,7 @@ from simstudy.analysis import gaps, stopping, theory
 from simstudy.analysis.frames import Analysis
 from simstudy.analysis.measuring import measured, one_measure
 from simstudy.analysis.needs import ABSENT
-from simstudy.model.outline import Outline, StoredPrecision
+from simstudy.model.manifest import Manifest, StoredPrecision
 from simstudy.model.rows import CAVEAT, NOT_CONVERGED, TRIAL
 
 SHOWN = 5
@@ -24,7 +24,7 @@ def _first(lines: list[str], kind: str, most: int = SHOWN) -> list[str]:
     return [*lines[:most], f"... and {len(lines) - most:,} more {kind}."]
 
 
-def _by_text(tally: pd.DataFrame, outline: Outline, column: str, form: str) -> list[str]:
+def _by_text(tally: pd.DataFrame, manifest: Manifest, column: str, form: str) -> list[str]:
     """Messages that differ only in their numbers count as one, and the first is shown."""
     tally = tally[tally[column] != ""]
     shapes = tally[column].map(_shape)
@@ -33,7 +33,7 @@ def _by_text(tally: pd.DataFrame, outline: Outline, column: str, form: str) -> l
     lines = []
     for shape, count in counts.head(SHOWN).items():
         text, *place = examples.loc[shape]
-        lines.append(f"{form.format(count, text)} (such as row {outline.row_id(*place)})")
+        lines.append(f"{form.format(count, text)} (such as row {manifest.row_id(*place)})")
     more = len(counts) - SHOWN
     return [*lines, f"... and {more:,} more messages."] if more > 0 else lines
 
@@ -68,21 +68,21 @@ def _gaps(analysis: Analysis) -> Iterator[str]:
 
 
 def _unrepeatable(analysis: Analysis) -> list[str]:
-    outline = analysis.outline
-    positions = {method.key: index for index, method in enumerate(outline.methods)}
+    manifest = analysis.manifest
+    positions = {method.key: index for index, method in enumerate(manifest.methods)}
     found = (
         f"{name} of {analysis.methods[positions[key]]}"
-        for run, key, name in outline.history.unrepeatable
+        for run, key, name in manifest.history.unrepeatable
         if (run, positions.get(key)) in analysis.runs_used
     )
     return list(dict.fromkeys(found))
 
 
 def _overruled(analysis: Analysis) -> list[str]:
-    positions = {method.key: index for index, method in enumerate(analysis.outline.methods)}
+    positions = {method.key: index for index, method in enumerate(analysis.manifest.methods)}
     examples = {
         analysis.methods[positions[key]]: example
-        for run, key, example in analysis.outline.history.overruled
+        for run, key, example in analysis.manifest.history.overruled
         if (run, positions.get(key)) in analysis.runs_used
     }
     return [
@@ -94,7 +94,7 @@ def _overruled(analysis: Analysis) -> list[str]:
 def partial(analysis: Analysis) -> str | None:
     if (have := analysis.n_rows) == analysis.n_wanted:
         return None
-    at_least = "" if isinstance(analysis.outline.replications, int) else "at least "
+    at_least = "" if isinstance(analysis.manifest.replications, int) else "at least "
     return f"Partial results: {have:,} of {at_least}{analysis.n_wanted:,} rows."
 
 
@@ -104,10 +104,10 @@ def first_failure(analysis: Analysis) -> str:
 
 
 def failures(analysis: Analysis) -> list[str]:
-    outline = analysis.outline
-    return _by_text(analysis.tally, outline, "error", "{:,} failed: {}") + _first(
+    manifest = analysis.manifest
+    return _by_text(analysis.tally, manifest, "error", "{:,} failed: {}") + _first(
         [
-            f"Gave up on {analysis.methods[method]} at {outline.name_of(scenario)}: "
+            f"Gave up on {analysis.methods[method]} at {manifest.name_of(scenario)}: "
             f"its first {TRIAL} replications all failed."
             for scenario, method in analysis.places(np.flatnonzero(analysis.given_up)).to_numpy()
         ],
@@ -116,7 +116,7 @@ def failures(analysis: Analysis) -> list[str]:
 
 
 def remarks(analysis: Analysis) -> list[str]:
-    tally, outline, lines = analysis.tally, analysis.outline, failures(analysis)
+    tally, manifest, lines = analysis.tally, analysis.manifest, failures(analysis)
     if analysis.metrics:
         lines += _gaps(analysis)
     if unconverged := tally.loc[tally["status"] == NOT_CONVERGED, "count"].sum():
@@ -124,24 +124,24 @@ def remarks(analysis: Analysis) -> list[str]:
             f"{unconverged:,} of {analysis.n_rows:,} fits did not converge. "
             "Their last iterates count in the means, unless a table is given converged=True."
         )
-    lines += _by_text(analysis.tally, outline, "caveat", "{:,} fits {}")
+    lines += _by_text(analysis.tally, manifest, "caveat", "{:,} fits {}")
     texts = (
         tally["warnings"]
         .astype(str)
         .str.replace(f"{CAVEAT}[^;]*(; )?", "", regex=True)
         .str.strip("; ")
     )
-    lines += _by_text(tally.assign(warnings=texts), outline, "warnings", "{:,} warned: {}")
+    lines += _by_text(tally.assign(warnings=texts), manifest, "warnings", "{:,} warned: {}")
     lines += _overruled(analysis)
     if unrepeatable := _unrepeatable(analysis):
         lines.append(
             f"These come out differently each time, so a rerun cannot repeat them: "
             f"{', '.join(unrepeatable)}."
         )
-    if isinstance(goal := outline.replications, StoredPrecision):
+    if isinstance(goal := manifest.replications, StoredPrecision):
         lines += [
             f"Reached the maximum of {goal.max:,} replications short of the precision asked for: "
-            f"{outline.name_of(scenario)}."
+            f"{manifest.name_of(scenario)}."
             for scenario in analysis.capped
         ]
         named = stopping.targets(analysis.current, goal).items()

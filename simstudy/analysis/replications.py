@@ -16,10 +16,10 @@ from simstudy.store.sorting import Columns
 
 def replications(analysis: Analysis) -> Iterator[pd.DataFrame]:
     """Yield them in order, in at least one piece, each of a bounded size."""
-    current, outline = analysis.current, analysis.outline
+    current, manifest = analysis.current, analysis.manifest
     places = analysis.places(np.arange(len(analysis.counts)))
     front = without_positions(analysis.named(places))
-    starts = pa.array([f"{outline.cell(s, m)}-" for s, m in places.to_numpy().tolist()])
+    starts = pa.array([f"{manifest.cell(s, m)}-" for s, m in places.to_numpy().tolist()])
     notes = current.notes
     statuses = pd.Series(notes["status"], dtype=str)
     texts = zip(notes["error"], notes["warnings"], strict=True)

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from simstudy import software
 from simstudy.model.batch import SCORING
-from simstudy.model.outline import Change, Discard, Fingerprints, History, Outline, Recipe
+from simstudy.model.manifest import CacheKey, Change, Discard, Fingerprints, History, Manifest
 from simstudy.model.rows import DIGEST_COLUMN, TIMED_OUT
 from simstudy.model.usage import ALL_FILES_OF, files_of
 from simstudy.model.values import present_name
@@ -53,17 +53,17 @@ def _changed_conditions(then: dict[str, str], now: dict[str, str]) -> Iterator[s
     return (f"{name} changed" for name in then | now if then.get(name) != now.get(name))
 
 
-def _other_reasons_to_fit(stored: Recipe, wanted: Recipe) -> Iterator[str]:
+def _other_reasons_to_fit(stored: CacheKey, wanted: CacheKey) -> Iterator[str]:
     """Yield those that are no edit, and so cannot be kept."""
     if stored["seed"] != wanted["seed"]:
         yield "the seed changed"
     yield from _changed_conditions(stored.get("conditions", {}), wanted["conditions"])
 
 
-def _other_reasons_to_score(stored: Recipe, outline: Outline) -> Iterator[str]:
-    if stored["metrics"] and not outline.metrics:
+def _other_reasons_to_score(stored: CacheKey, manifest: Manifest) -> Iterator[str]:
+    if stored["metrics"] and not manifest.metrics:
         yield "the metrics changed"
-    for metric in outline.metrics:
+    for metric in manifest.metrics:
         if metric.key not in stored["metrics"]:
             yield f"the metric {metric.label} is new"
         else:
@@ -77,10 +77,10 @@ class Verdict(NamedTuple):
     cell: int
     """The cell's position, or -1 if the study does not have it."""
     to_fit: int = 0
-    """The reason to fit again, as a position in `Judge.reasons`."""
+    """The reason to fit again, as a position in `CacheValidator.reasons`."""
     to_score: int = 0
     edits: int = 0
-    """The edits since, kept or not, as a position in `Judge.edits`."""
+    """The edits since, kept or not, as a position in `CacheValidator.edits`."""
 
 
 class _DiscardMask(NamedTuple):
@@ -92,31 +92,31 @@ class _DiscardMask(NamedTuple):
     """The number of the changes whose keeping would end it."""
 
 
-class Judge:
+class CacheValidator:
     """Holds rows against a study. A cell is known by its position, and a run by that in `runs`."""
 
-    def __init__(self, outline: Outline, inventory: Inventory, runs: Sequence[RunRecord]) -> None:
-        self._outline, self._inventory = outline, inventory
-        places = list(np.ndindex(len(outline.scenarios), len(outline.methods)))
-        self.is_excluded = np.array([m in outline.scenarios[s].excluded for s, m in places])
+    def __init__(self, manifest: Manifest, inventory: Inventory, runs: Sequence[RunRecord]) -> None:
+        self._manifest, self._inventory = manifest, inventory
+        places = list(np.ndindex(len(manifest.scenarios), len(manifest.methods)))
+        self.is_excluded = np.array([m in manifest.scenarios[s].excluded for s, m in places])
         self._cells = {
-            outline.cell(*places[i]): i for i in np.flatnonzero(~self.is_excluded).tolist()
+            manifest.cell(*places[i]): i for i in np.flatnonzero(~self.is_excluded).tolist()
         }
-        self.has_user_code = np.array([outline.has_user_code(*place) for place in places])
-        self._has_users_data = np.array([outline.scenarios[s].has_user_code for s, _ in places])
+        self.has_user_code = np.array([manifest.has_user_code(*place) for place in places])
+        self._has_users_data = np.array([manifest.scenarios[s].has_user_code for s, _ in places])
         self._runs = {run["id"]: index for index, run in enumerate(runs)}
         self._reasons = {"": 0}
         self.reasons_to_score: set[int] = set()
         """The numbers of the reasons that a kept estimate would meet with no fit."""
         self._edits: dict[tuple[Change, ...], int] = {(): 0}
-        self._kept, self._files_by_run = set(outline.history.kept), files_by_run(runs)
+        self._kept, self._files_by_run = set(manifest.history.kept), files_by_run(runs)
         # The last entry is for a run that is not among `runs`.
         self._draws_alike = np.array([*(software.draws_alike(r["versions"]) for r in runs), False])
         sources = [str(run.get("sources", run["id"])) for run in runs]
         latest = {text: index for index, text in enumerate(sources)}
         self._last_ran = np.array([latest[text] for text in sources], int)
         """For each run, the latest one that had the same modules."""
-        self.discards = list(filter(self._is_in_force, outline.history.discarded))
+        self.discards = list(filter(self._is_in_force, manifest.history.discarded))
         self._masks = [self._mask(each) for each in reversed(self.discards)]
         self.verdict = cache(self._verdict)
         self._edited_files = cache(self._find_edited_files)
@@ -148,21 +148,21 @@ class Judge:
         return self._edits.setdefault(tuple(sorted(set(edits))), len(self._edits))
 
     def _is_in_force(self, discard: Discard) -> bool:
-        sources, changes = self._outline.history.sources, discard.changes
+        sources, changes = self._manifest.history.sources, discard.changes
         is_undone = all(sources.get(each.name) == each.then for each in changes)
         is_kept = discard.is_unchecked and self._kept.issuperset(changes)
         return not (changes and (is_undone or is_kept))
 
     def _mask(self, discard: Discard) -> _DiscardMask:
-        outline, cells = self._outline, self.has_user_code
+        manifest, cells = self._manifest, self.has_user_code
         if discard.methods is not None:
             cells = np.tile(
-                [m.key in discard.methods for m in outline.methods], len(outline.scenarios)
+                [m.key in discard.methods for m in manifest.methods], len(manifest.scenarios)
             )
         if discard.scenarios is not None:
             keys = set(discard.scenarios)
             cells = cells & np.repeat(
-                [s.key in keys for s in outline.scenarios], len(outline.methods)
+                [s.key in keys for s in manifest.scenarios], len(manifest.methods)
             )
         runs = np.append(np.isin(list(self._runs), discard.runs), False)
         edits = self._number_edits(discard.changes if discard.is_unchecked else ())
@@ -172,15 +172,15 @@ class Judge:
 
     def _find_edited_files(self, listed: tuple[tuple[str, str], ...]) -> list[Change] | None:
         """Return None if the list of a row's files is lost."""
-        then, history = files_of(dict(listed), self._files_by_run), self._outline.history
+        then, history = files_of(dict(listed), self._files_by_run), self._manifest.history
         is_lost = any(name.startswith(ALL_FILES_OF) for name in then)
         return None if is_lost else _changed(then, history.files, history)
 
     def _verdict(self, cell: str, recipe: str) -> Verdict:
         if (position := self._cells.get(cell)) is None:
             return Verdict(-1)
-        outline, history, stored = self._outline, self._outline.history, json.loads(recipe)
-        wanted = outline.recipe(*divmod(position, len(outline.methods)), {})
+        manifest, history, stored = self._manifest, self._manifest.history, json.loads(recipe)
+        wanted = manifest.recipe(*divmod(position, len(manifest.methods)), {})
         if reason := next(_other_reasons_to_fit(stored, wanted), ""):
             return Verdict(position, self.number(reason))
         if (files := self._edited_files(tuple(stored.get("files", {}).items()))) is None:
@@ -190,7 +190,7 @@ class Judge:
         of_fit += _changed(declared, history.depends, history)
         of_metrics = [
             edit
-            for metric in outline.metrics
+            for metric in manifest.metrics
             for edit in _changed(stored["metrics"].get(metric.key, {}), metric.code, history)
         ]
         to_fit, to_score = (
@@ -200,7 +200,7 @@ class Judge:
         verdict = Verdict(
             position,
             self.number(next(to_fit, "")),
-            self.number(next(chain(_other_reasons_to_score(stored, outline), to_score), "")),
+            self.number(next(chain(_other_reasons_to_score(stored, manifest), to_score), "")),
             self._number_edits(of_fit + of_metrics),
         )
         if not verdict.to_fit:

@@ -12,7 +12,7 @@ from simstudy.analysis.measures import MEASURES, evaluate
 from simstudy.analysis.naming import is_general, measure_called
 from simstudy.analysis.values import Values, other_numbers
 from simstudy.errors import InputError, unknown
-from simstudy.model.outline import Outline, StoredMeasure, StoredPrecision
+from simstudy.model.manifest import Manifest, StoredMeasure, StoredPrecision
 from simstudy.model.rows import TRIAL
 from simstudy.numeric import Array
 
@@ -32,8 +32,8 @@ def wanted_replications(current: CurrentRows, dropped: Array) -> tuple[Array, li
 
     `dropped` marks the cells that were given up or excluded.
     """
-    outline = current.outline
-    goal, shape = outline.replications, (len(outline.scenarios), len(outline.methods))
+    manifest = current.manifest
+    goal, shape = manifest.replications, (len(manifest.scenarios), len(manifest.methods))
     if isinstance(goal, int):
         return np.full(shape[0], goal), []
     unbroken = np.zeros(len(dropped), int)
@@ -68,7 +68,7 @@ def targets(
 ) -> dict[str, tuple[StoredMeasure, list[str], float]]:
     """For each name that a precision gives, return the measure, what it is of, and the target."""
     metrics = list(dict.fromkeys(label for names in current.metrics for label in names))
-    mean = measure_called("mean", current.outline)
+    mean = measure_called("mean", current.manifest)
     if not isinstance(goal.mcse, dict):
         return {"": (mean, metrics, goal.mcse)}
     # Times differ from run to run, so they decide nothing.
@@ -77,7 +77,7 @@ def targets(
     for name, target in goal.mcse.items():
         if name in numbers or not _is_measure(name):
             measure, wanted = mean, {name}
-        elif of := (measure := measure_called(name, current.outline)).params.get("of"):
+        elif of := (measure := measure_called(name, current.manifest)).params.get("of"):
             wanted = {of}
         else:
             wanted = set(metrics) if is_general(measure) else current.terms
@@ -89,9 +89,9 @@ def _is_measure(name: str) -> bool:
     return name.partition("(")[0].strip() in MEASURES
 
 
-def check_targets(outline: Outline) -> None:
+def check_targets(manifest: Manifest) -> None:
     """Refuse a precision that names what can never be measured."""
-    goal, metrics = outline.replications, [metric.label for metric in outline.metrics]
+    goal, metrics = manifest.replications, [metric.label for metric in manifest.metrics]
     if isinstance(goal, int) or not isinstance(goal.mcse, dict):
         return
     for name in goal.mcse:
@@ -100,8 +100,8 @@ def check_targets(outline: Outline) -> None:
         if _is_measure(name):
             # Without `metrics`, a method may return a number of that name.
             if metrics or "(" in name:
-                measure_called(name, outline)
-        elif any(name == measure.label for measure in outline.measures):
+                measure_called(name, manifest)
+        elif any(name == measure.label for measure in manifest.measures):
             raise InputError(
                 f"a precision takes a built-in measure as it is spelt, and {name} is none. "
                 "Reading results never runs your code, so yours cannot decide when to stop"

@@ -8,7 +8,7 @@ import pandas as pd
 from simstudy.analysis.frames import METHOD, SCENARIO, Analysis, exported
 from simstudy.analysis.measuring import ESTIMATE, IS_RETURNED, LOWER, UPPER, measured
 from simstudy.analysis.moments import Z_95
-from simstudy.model.outline import Outline, TheoryValue
+from simstudy.model.manifest import Manifest, TheoryValue
 from simstudy.model.values import digest
 
 NAME, VALUE, REASON = "(name)", "(value)", "(reason)"
@@ -19,10 +19,10 @@ WIDENING = 3.29 / Z_95
 _WHY = "The formula's conditions may fail here, or the code may not do what it assumes."
 
 
-def key_of(outline: Outline, scenario: int, method: int, metric: str) -> str:
+def key_of(manifest: Manifest, scenario: int, method: int, metric: str) -> str:
     """Values of format 2 do not say whether they are exact, so they are worked out again."""
-    ours, theirs = outline.scenarios[scenario], outline.methods[method]
-    formats = [outline.format] if outline.format > 2 else []
+    ours, theirs = manifest.scenarios[scenario], manifest.methods[method]
+    formats = [manifest.format] if manifest.format > 2 else []
     return digest([ours.key, ours.code, theirs.key, metric, *formats])
 
 
@@ -34,21 +34,21 @@ def theory(analysis: Analysis) -> pd.DataFrame:
         columns = [SCENARIO, METHOD, "metric", ESTIMATE, "mcse", "n_not_converged", LOWER, UPPER]
         for *row, lower, upper in means.loc[means[IS_RETURNED], columns].itertuples(index=False):
             ends = [row[3] + WIDENING * (end - row[3]) for end in (lower, upper)]
-            for name, value in stored.get(key_of(analysis.outline, *row[:3]), {}).items():
-                records.append((*row, name, *_judged(analysis.outline, value, *ends)))
+            for name, value in stored.get(key_of(analysis.manifest, *row[:3]), {}).items():
+                records.append((*row, name, *_judged(analysis.manifest, value, *ends)))
     names = ["scenario", "method", "metric", "mean", "mcse", "n_not_converged"]
     return pd.DataFrame(records, columns=[*names, NAME, VALUE, REASON, CONTRADICTION])
 
 
 def _judged(
-    outline: Outline, given: TheoryValue, lower: float, upper: float
+    manifest: Manifest, given: TheoryValue, lower: float, upper: float
 ) -> tuple[float, str, str]:
     if isinstance(given, str):
         return math.nan, given, ""
     value, lowest, highest, why = given if isinstance(given, tuple) else (given, given, given, _WHY)
     slack = 1e-9 * abs(value)
     is_outside = lower > highest + slack or upper < lowest - slack
-    return value, "", why if is_outside and outline.format > 2 else ""
+    return value, "", why if is_outside and manifest.format > 2 else ""
 
 
 def contradictions(analysis: Analysis) -> Iterator[str]:
@@ -59,7 +59,7 @@ def contradictions(analysis: Analysis) -> Iterator[str]:
         yield (
             f"The simulation contradicts theory's {name} for {metric} of "
             f"{analysis.methods[method]}: {first['mean']:.4g} against {first[VALUE]:.4g} at "
-            f"{analysis.outline.name_of(first['scenario'])}{more}. {why}"
+            f"{analysis.manifest.name_of(first['scenario'])}{more}. {why}"
         )
 
 

@@ -89,7 +89,7 @@ def average_or_rate(values: pd.DataFrame) -> Measured:
     )
 
 
-def share(holds: pd.DataFrame, among: pd.DataFrame) -> Measured:
+def proportion(holds: pd.DataFrame, among: pd.DataFrame) -> Measured:
     """Return how often something `holds` where `among` is not blank, with the binomial error."""
     found = average_or_rate(holds.astype(float).where(among.notna()))
     binomial = np.sqrt(found.estimate * (1 - found.estimate) / found.n_used)

@@ -16,8 +16,8 @@ import pandas as pd
 from simstudy.analysis import format2
 from simstudy.analysis.current import CurrentRows
 from simstudy.errors import InputError
+from simstudy.model.manifest import METHODS, Manifest
 from simstudy.model.matching import named_levels
-from simstudy.model.outline import METHODS, Outline
 from simstudy.model.rows import DIAGNOSTIC, NOT_CONVERGED, VALUE, field_key
 from simstudy.numeric import Array
 
@@ -57,9 +57,9 @@ def other_numbers(current: CurrentRows) -> list[str]:
     return [*ours, *diagnostic_names(current)]
 
 
-def baseline_of(outline: Outline, name: str | None) -> int:
-    labels = [method.label for method in outline.methods]
-    found = named_levels(outline, METHODS, name) if name else labels[:1]
+def baseline_of(manifest: Manifest, name: str | None) -> int:
+    labels = [method.label for method in manifest.methods]
+    found = named_levels(manifest, METHODS, name) if name else labels[:1]
     if len(found) > 1:
         raise InputError(f"the baseline could be any of {', '.join(map(str, found))}")
     return labels.index(str(found[0]))
@@ -80,7 +80,7 @@ class Values:
         """
         self._current, self._counts = current, counts
         self.cells, self.metrics, self.selection = cells, list(metrics), selection
-        self.n_methods = len(current.outline.methods)
+        self.n_methods = len(current.manifest.methods)
         self._index, self._sizes = pd.Index(cells.repeat(counts[cells])), counts[cells]
         self._remembered: dict[object, Array] = {}
         self._is_kept: Array | None = None
@@ -196,7 +196,7 @@ class Values:
         """The level of each row's own limits, or NaN where it lacks one of the two."""
         limits, stated = [self._field("lower"), self._field("upper")], self._field("level")
         unstated: Array | float = USUAL_LEVEL
-        if assumed := format2.assumed_level(self._current.outline):
+        if assumed := format2.assumed_level(self._current.manifest):
             unstated = format2.levels(assumed, self._estimate, limits, self._reach(USUAL_LEVEL))
         levels = np.where(np.isnan(stated), unstated, stated)
         return np.where(np.isnan(limits[0]) | np.isnan(limits[1]), np.nan, levels)
@@ -281,7 +281,7 @@ class Values:
             is_left_out = other.is_unconverged & self.selection.converged
             return np.where(is_left_out, np.nan, getattr(other, what).to_numpy())
 
-        base = baseline_of(self._current.outline, name)
+        base = baseline_of(self._current.manifest, name)
         return self._frame(self._once((what, base), lambda: self.of_method(base, compute)))
 
     @property

@@ -5,16 +5,15 @@ from collections.abc import Iterable, Iterator
 from itertools import combinations
 from pathlib import Path
 
-from simstudy import software
+from simstudy import software, terminal
 from simstudy.analysis import kinship
-from simstudy.analysis.kinship import Holding
-from simstudy.api.batch.chain import refuse_if_submitted
-from simstudy.api.opening import read_later
+from simstudy.analysis.kinship import MergeSource
 from simstudy.api.results import Results
 from simstudy.errors import InputError
-from simstudy.model.outline import STUDY_FILE
-from simstudy.report import terminal
-from simstudy.report.outputs import Reporter
+from simstudy.execution.opening import read_later
+from simstudy.execution.slurm.chain import refuse_if_submitted
+from simstudy.model.manifest import STUDY_FILE
+from simstudy.report.outputs import ReportWriter
 from simstudy.store.folder import Folder
 from simstudy.store.merging import copy_records, copy_rows
 from simstudy.store.provenance import RunRecord
@@ -56,7 +55,7 @@ def merge(
     >>> import simstudy
     >>> study = {"grid": {"source": "uniform", "n_samples": 100, "n_components": 2}}
     >>> for share in (1, 2):
-    ...     _ = simstudy.run(study, f"share-{share}", shard=(share, 2), quiet=True)
+    ...     _ = simstudy.run(study, f"share-{assignment}", shard=(share, 2), quiet=True)
     >>> simstudy.merge(["share-1", "share-2"], "whole", figures=False).complete
     True
     """
@@ -76,7 +75,7 @@ def merge(
     has_results = target.has_study or bool(target.parts.paths())
     holdings = {f: _holding(f) for f in ([*sources, target] if has_results else sources)}
     if not holdings:
-        target.outline()  # This says what is wrong with it.
+        target.manifest()  # This says what is wrong with it.
     lead = kinship.widest(list(holdings.values()))
     _refuse_strangers(lead, list(holdings.values()))
     with target.writing(is_alone=True):
@@ -88,25 +87,25 @@ def merge(
             copy_records(source, target, kinship.renamed(lead, holdings[source]))
         copy_rows(sources, target)
         target.runs.publish()
-        most = max(each.outline.most_replications for each in holdings.values())
-        if most > lead.outline.most_replications:
+        most = max(each.manifest.most_replications for each in holdings.values())
+        if most > lead.manifest.most_replications:
             say(f"The study is that of {lead.name}. Further replications are kept for a top-up.")
         for line in _version_notes(target.runs.read()):
             say(line)
         analysis = read_later(target, say)()
-        Reporter(target, analysis).update(figures=figures, say=say)
+        ReportWriter(target, analysis).update(figures=figures, say=say)
     return Results(target, lambda: analysis)
 
 
-def _holding(folder: Folder) -> Holding:
-    outline, _ = folder.outline_and_runs()
-    holding = Holding(str(folder.path), outline, folder.study_copies())
+def _holding(folder: Folder) -> MergeSource:
+    manifest, _ = folder.manifest_and_runs()
+    holding = MergeSource(str(folder.path), manifest, folder.study_copies())
     if STUDY_FILE not in holding.copies:
         raise InputError(f"{folder.study / STUDY_FILE} is missing; run the study to restore it")
     return holding
 
 
-def _refuse_strangers(lead: Holding, holdings: list[Holding]) -> None:
+def _refuse_strangers(lead: MergeSource, holdings: list[MergeSource]) -> None:
     found = [line for other in holdings for line in kinship.differences(lead, other)]
     # Only a folder whose rows used a file knows of it.
     with_files = {str(each.files): each for each in holdings}.values()
@@ -136,23 +135,23 @@ def _version_notes(runs: list[RunRecord]) -> Iterator[str]:
             yield f"The runs used {name} {listed}, so their bits may differ."
 
 
-def _adopt(lead: Holding, holdings: dict[Folder, Holding], target: Folder) -> None:
+def _adopt(lead: MergeSource, holdings: dict[Folder, MergeSource], target: Folder) -> None:
     """Give the target the lead's study."""
     home = next(folder for folder, holding in holdings.items() if holding is lead)
     copies = dict(lead.copies)
     target.save_study(copies.pop(STUDY_FILE).decode(), copies)
     if target not in holdings:
         target.save_origin(home.origin())
-    histories = [holding.outline.history for holding in holdings.values()]
+    histories = [holding.manifest.history for holding in holdings.values()]
     discards = {d.model_dump_json(): d for each in histories for d in each.discarded}
 
     def moved(path: str) -> str:
         return target.seen_from_here((home.path / path).resolve())
 
-    outline = lead.outline.with_history(
+    manifest = lead.manifest.with_history(
         files=dict(sorted(item for each in histories for item in each.files.items())),
         discarded=[discards[text] for text in sorted(discards)],
-        homes={name: moved(path) for name, path in lead.outline.history.homes.items()},
-        study_folder=moved(lead.outline.history.study_folder),
+        homes={name: moved(path) for name, path in lead.manifest.history.homes.items()},
+        study_folder=moved(lead.manifest.history.study_folder),
     )
-    target.save_outline(outline)
+    target.save_manifest(manifest)

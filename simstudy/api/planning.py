@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import missing
-from simstudy.analysis.share import Share
-from simstudy.api import footprint
-from simstudy.api.opening import StudySource, Survey, open_study
-from simstudy.api.overrides import edits_to_keep, outlook
-from simstudy.api.ownership import folder_for
-from simstudy.api.pilot import pilot
+from simstudy.execution import planning
+from simstudy.execution.assignment import Assignment
+from simstudy.execution.opening import StoreSnapshot, StudySource, open_study
+from simstudy.execution.overrides import edits_to_keep, outlook
+from simstudy.execution.ownership import folder_for
+from simstudy.execution.pilot import pilot
 from simstudy.model import limits
+from simstudy.model.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -85,23 +85,23 @@ def plan(
     loaded = open_study(study, replications=replications, seed=seed)
     notes = list(loaded.notes)
     folder, _ = folder_for(loaded, out, notes.append)
-    survey, share = Survey.of(folder), Share.of(loaded.outline)
-    analysis = survey.analysis(survey.outline_of(loaded))
+    snapshot, assignment = StoreSnapshot.of(folder), Assignment.of(loaded.manifest)
+    analysis = snapshot.analysis(snapshot.manifest_of(loaded))
     if declared := edits_to_keep(loaded, analysis, is_asked=False):
-        kept = [*analysis.outline.history.kept, *declared]
-        analysis = survey.analysis(analysis.outline.with_history(kept=kept))
-    notes += outlook(loaded, folder, analysis, share)
-    stands = missing.standing(analysis, share)
+        kept = [*analysis.manifest.history.kept, *declared]
+        analysis = snapshot.analysis(analysis.manifest.with_history(kept=kept))
+    notes += outlook(loaded, folder, analysis, assignment)
+    stands = planning.standing(analysis, assignment)
     stored, to_compute = stands.sound + stands.timed_out, stands.to_compute
     sample = pilot(loaded, np.flatnonzero(to_compute).tolist(), notes)
     seconds = sample.seconds * to_compute / len(analysis.methods)
-    for rows in missing.stale_rows(analysis, share):
+    for rows in planning.stale_rows(analysis, assignment):
         saved = rows["seconds"] * rows["can_be_scored"]
         np.subtract.at(seconds, rows["cell"] // len(analysis.methods), saved)
     seconds = seconds.clip(min=0)
     width = max(sample.width, *map(len, analysis.current.metrics))
-    limits.check_size(loaded.outline.most_rows, width)
-    if to_compute.any() and not isinstance(loaded.outline.replications, int):
+    limits.check_size(loaded.manifest.most_rows, width)
+    if to_compute.any() and not isinstance(loaded.manifest.replications, int):
         notes.append("This is up to the next checkpoint; a precision run may then go on.")
     table = analysis.levels.assign(stored=stored, to_compute=to_compute, seconds=seconds)
     return Plan(
@@ -109,6 +109,26 @@ def plan(
         notes,
         float(seconds.sum()),
         sample.memory,
-        footprint.memory(loaded.outline, width),
-        max(footprint.disk(loaded.outline, width, sample.estimate_bytes), folder.size()),
+        _driver_memory(loaded.manifest, width),
+        max(_disk(loaded.manifest, width, sample.estimate_bytes), folder.size()),
     )
+
+
+# The libraries, and the pieces of rows that are in memory at once.
+BASE_BYTES = 600e6
+BYTES_FOR_A_ROW_OF_A_CELL = 50
+BYTES_FOR_A_LINE_OF_THE_SUMMARY = 2000
+# A row is both in the store and in replications.parquet.
+DISK_BYTES_FOR_A_ROW, DISK_BYTES_FOR_A_NUMBER = 28, 16
+REPORT_BYTES = 3e6
+
+
+def _driver_memory(manifest: Manifest, width: int) -> float:
+    n_cells = len(manifest.scenarios) * len(manifest.methods)
+    largest_cell = manifest.most_replications * BYTES_FOR_A_ROW_OF_A_CELL
+    return BASE_BYTES + largest_cell + n_cells * width * BYTES_FOR_A_LINE_OF_THE_SUMMARY
+
+
+def _disk(manifest: Manifest, width: int, estimate_bytes: float) -> float:
+    row = DISK_BYTES_FOR_A_ROW + width * DISK_BYTES_FOR_A_NUMBER + estimate_bytes
+    return REPORT_BYTES + manifest.most_rows * row

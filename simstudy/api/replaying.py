@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from simstudy import terminal
 from simstudy.analysis.frames import Analysis
-from simstudy.api.opening import Survey, open_study
-from simstudy.engine.replication import replicator
-from simstudy.engine.runner.process import HASH_SEED
-from simstudy.engine.runner.supervisor import Supervisor
 from simstudy.errors import InputError
+from simstudy.execution.opening import StoreSnapshot, open_study
 from simstudy.model.batch import Batch
-from simstudy.model.outline import STUDY_FILE, Outline
+from simstudy.model.manifest import STUDY_FILE, Manifest
 from simstudy.model.rows import BY_POSITION, VALUE, Row
-from simstudy.report import terminal
 from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
+from simstudy.worker.process import HASH_SEED
+from simstudy.worker.replication import replicator
+from simstudy.worker.supervisor import Supervisor
 
 
 @dataclass(frozen=True)
@@ -87,17 +87,17 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     ((100, 2), True)
     """
     opened = Folder(folder, terminal.say)
-    history = opened.outline().history  # This refuses a foreign folder before any code in it runs.
+    history = opened.manifest().history  # This refuses a foreign folder before any code in it runs.
     # The code may open files beside its own, which stayed where they were.
     homes = {name: (opened.path / path).resolve() for name, path in history.homes.items()}
     homes = {name: path for name, path in homes.items() if path.exists()}
     study = open_study(opened.study / STUDY_FILE, homes=homes)
-    scenario, method, replication = _locate(study.outline, row_id)
+    scenario, method, replication = _locate(study.manifest, row_id)
     label = study.program.methods[method].label
-    description = f"{label} at {study.outline.name_of(scenario)}, replication {replication}"
-    survey = Survey.of(opened)
-    history = opened.outline_and_runs()[0].history
-    analysis = survey.analysis(study.outline.model_copy(update={"history": history}))
+    description = f"{label} at {study.manifest.name_of(scenario)}, replication {replication}"
+    snapshot = StoreSnapshot.of(opened)
+    history = opened.manifest_and_runs()[0].history
+    analysis = snapshot.analysis(study.manifest.model_copy(update={"history": history}))
     status, stored = _stored_row(analysis, scenario * len(analysis.methods) + method, replication)
 
     outcome, equal = None, None
@@ -169,10 +169,10 @@ def _is_same(row: Row, status: str, values: dict[str, float]) -> bool:
     return row.status == status and np.array_equal(ours, [*values.values()], equal_nan=True)
 
 
-def _locate(outline: Outline, row_id: str) -> tuple[int, int, int]:
+def _locate(manifest: Manifest, row_id: str) -> tuple[int, int, int]:
     cell, _, number = row_id.strip().lower().partition("-")
-    for scenario in range(len(outline.scenarios)):
-        for method in range(len(outline.methods)):
-            if number.isdecimal() and len(number) < 10 and outline.cell(scenario, method) == cell:
+    for scenario in range(len(manifest.scenarios)):
+        for method in range(len(manifest.methods)):
+            if number.isdecimal() and len(number) < 10 and manifest.cell(scenario, method) == cell:
                 return scenario, method, int(number)
     raise InputError(f"no row has the id '{row_id}'; ids are in replications.parquet")

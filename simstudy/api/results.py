@@ -9,29 +9,30 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from simstudy.analysis import missing, remarks
+from simstudy.analysis import remarks
 from simstudy.analysis.compare import Comparison, compare
 from simstudy.analysis.differences import differences
 from simstudy.analysis.estimates import estimates
 from simstudy.analysis.frames import Analysis, without_positions
 from simstudy.analysis.measuring import measures_table
 from simstudy.analysis.replications import replications
-from simstudy.analysis.share import Share
 from simstudy.analysis.theory import theory_table
 from simstudy.analysis.values import Selection
-from simstudy.api.opening import read_later
 from simstudy.errors import InputError
+from simstudy.execution import planning
+from simstudy.execution.assignment import Assignment
+from simstudy.execution.opening import read_later
 from simstudy.report import layout, page
 from simstudy.report.figures import contents
-from simstudy.report.outputs import Reporter, stale_output_remarks
+from simstudy.report.outputs import ReportWriter, stale_output_remarks
 from simstudy.report.tables import formats
 from simstudy.report.tables.building import Names, tables
 from simstudy.report.tables.latex import as_latex
 from simstudy.report.tables.table import Table
-from simstudy.report.terminal import Say
 from simstudy.store.folder import Folder
 from simstudy.studyfile.nodes import from_python
 from simstudy.studyfile.schema import TableOptions
+from simstudy.terminal import Say
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -84,7 +85,7 @@ class Results:
     """
 
     def __init__(
-        self, folder: Folder, read: Callable[[], Analysis], asked: Share | None = None
+        self, folder: Folder, read: Callable[[], Analysis], asked: Assignment | None = None
     ) -> None:
         self._folder, self._read, self._asked = folder, read, asked
 
@@ -153,7 +154,9 @@ class Results:
     @cached_property
     def complete(self) -> bool:
         """Whether every replication that was asked for is there, and none failed."""
-        stands = missing.standing(self._analysis, self._asked or Share.of(self._analysis.outline))
+        stands = planning.standing(
+            self._analysis, self._asked or Assignment.of(self._analysis.manifest)
+        )
         return bool(stands.sound.sum() == stands.asked.sum())
 
     @property
@@ -240,7 +243,7 @@ class Results:
         """
         options = rows, columns, digits, brackets
         made = self._tables(metric, measure, where, Selection(common, converged), options)
-        words = [self._analysis.outline.name, str(metric or ""), str(measure or "")]
+        words = [self._analysis.manifest.name, str(metric or ""), str(measure or "")]
         return "\n".join(as_latex(each, " ".join([*words, each.named.title])) for each in made)
 
     def markdown(
@@ -315,11 +318,11 @@ class Results:
         """
         from simstudy.report.figures.plots import plot
 
-        asked = contents.asked_for(self._analysis, metric, kind, measure, baseline)
+        asked = contents.figure_spec(self._analysis, metric, kind, measure, baseline)
         if kind == "published" and (common or converged):
             raise InputError("a reference is held against all replications")
         asked = replace(asked, selection=Selection(common, converged))
-        comparison = self._reporter.against_reference[0]
+        comparison = self._report_writer.against_reference[0]
         frame = contents.frame_for(self._analysis, comparison, asked)
         frame = layout.restricted(self._analysis, frame, where)
         return plot(self._analysis, comparison, frame, asked, x, hue)
@@ -339,9 +342,9 @@ class Results:
             Each mean's distance from the published one, and the verdict.
         """
         if reference is None:
-            if self._analysis.outline.reference is None:
+            if self._analysis.manifest.reference is None:
                 raise InputError("the study names no reference; give a CSV file")
-            reference = self._folder.study / self._analysis.outline.reference
+            reference = self._folder.study / self._analysis.manifest.reference
         return compare(self._analysis, Path(reference).expanduser())
 
     def differences(self, baseline: str | None = None) -> pd.DataFrame:
@@ -373,11 +376,11 @@ class Results:
             is a warning.
         """
         self._folder.refuse_if_read_only()
-        self._reporter.write(figures=figures, redraw=figures, say=say)
+        self._report_writer.write(figures=figures, redraw=figures, say=say)
 
     @cached_property
-    def _reporter(self) -> Reporter:
-        return Reporter(self._folder, self._analysis)
+    def _report_writer(self) -> ReportWriter:
+        return ReportWriter(self._folder, self._analysis)
 
     def _tables(
         self,
@@ -389,7 +392,7 @@ class Results:
     ) -> list[Table]:
         given = dict(zip(("rows", "columns", "digits", "brackets"), options, strict=True))
         chosen = {name: value for name, value in given.items() if value is not None}
-        preset = self._analysis.outline.tables.model_dump()
+        preset = self._analysis.manifest.tables.model_dump()
         if chosen.keys() & {"rows", "columns"}:
             preset |= {"rows": None, "columns": None}
         checked = from_python(preset | chosen, "table").validated(TableOptions).stored()
@@ -398,7 +401,7 @@ class Results:
     @property
     def verdict(self) -> str | None:
         """One line on whether the means agree with the reference, or None if there is none."""
-        return self._reporter.against_reference[1]
+        return self._report_writer.against_reference[1]
 
     @property
     def remarks(self) -> list[str]:
@@ -415,14 +418,14 @@ class Results:
         return list(self._folder.stale_outputs)
 
     def __str__(self) -> str:
-        made = self._reporter.tables
+        made = self._report_writer.tables
         if sum(len(table.cells) for table in made) > MAX_PRINTED_ROWS:
             return f"The tables are too long to print; they are in {self.folder / 'tables'}."
         return "\n\n".join(map(formats.as_text, made))
 
     def __repr__(self) -> str:
         analysis = self._analysis
-        return f"<Results of {analysis.outline.name!r}: {analysis.n_rows:,} rows in {self.folder}>"
+        return f"<Results of {analysis.manifest.name!r}: {analysis.n_rows:,} rows in {self.folder}>"
 
     def _repr_html_(self) -> str:
-        return page.fragment(self._analysis, self.verdict, self._reporter.tables)
+        return page.fragment(self._analysis, self.verdict, self._report_writer.tables)

@@ -6,20 +6,21 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from simstudy.analysis import gaps, missing, remarks
+from simstudy import terminal
+from simstudy.analysis import gaps, remarks
 from simstudy.analysis.frames import Analysis
-from simstudy.analysis.share import Share, read_shard
-from simstudy.api.batch.chain import refuse_if_submitted
-from simstudy.api.filling import Request, fill
-from simstudy.api.finishing import finish
-from simstudy.api.opening import StudySource, open_study
-from simstudy.api.overrides import Overrides
-from simstudy.api.ownership import folder_for
 from simstudy.api.results import Results
-from simstudy.engine.backends.choice import choose
-from simstudy.engine.interrupts import Interrupts
+from simstudy.execution import planning
+from simstudy.execution.assignment import Assignment, read_shard
+from simstudy.execution.backend_choice import choose
+from simstudy.execution.controller import Request, fill
+from simstudy.execution.finishing import finish
+from simstudy.execution.interrupts import Interrupts
+from simstudy.execution.opening import StudySource, open_study
+from simstudy.execution.overrides import Overrides
+from simstudy.execution.ownership import folder_for
+from simstudy.execution.slurm.chain import refuse_if_submitted
 from simstudy.model.matching import select
-from simstudy.report import terminal
 
 
 def run(
@@ -114,11 +115,11 @@ def run(
     """
     say = terminal.voice(quiet=quiet)
     loaded = open_study(study, say, replications=replications, seed=seed)
-    overrides = Overrides.of(loaded.outline, redo=redo, keep=keep, method=method)
-    asked = share = Share.of(loaded.outline, select(loaded.outline, where or {}))
+    overrides = Overrides.of(loaded.manifest, redo=redo, keep=keep, method=method)
+    asked = assignment = Assignment.of(loaded.manifest, select(loaded.manifest, where or {}))
     if shard is not None:
         shard = read_shard(shard)
-        share = asked.dealt(loaded.outline, loaded.costs, shard)
+        assignment = asked.for_shard(loaded.manifest, loaded.costs, shard)
     backend = choose(workers, client, scheduler, cluster)
     folder, origin = folder_for(loaded, out, say)
     if not shard:
@@ -137,7 +138,7 @@ def run(
                 Request(
                     loaded,
                     origin,
-                    share,
+                    assignment,
                     shard and "{}/{}".format(*shard),
                     folder,
                     backend,
@@ -153,8 +154,8 @@ def run(
             say(remarks.first_failure(analysis))
         for line in gaps.constant_data(analysis):
             say(line)
-        results = Results(folder, lambda: analysis, share)
-        if shard and not missing.is_filled(analysis, asked):
+        results = Results(folder, lambda: analysis, assignment)
+        if shard and not planning.is_filled(analysis, asked):
             say(_after_shard(analysis))
             return results
         finish(loaded, analysis, folder, figures=figures, say=say)
@@ -165,6 +166,6 @@ def run(
 
 def _after_shard(analysis: Analysis) -> str:
     line = "This shard has ended. The last one to end writes the report."
-    if isinstance(analysis.outline.replications, int):
+    if isinstance(analysis.manifest.replications, int):
         return line
     return f"{line} If the precision is not met by then, run the shards again, without --redo."

@@ -8,22 +8,22 @@ from statistics import mean
 import pandas as pd
 
 from simstudy.analysis import remarks
-from simstudy.api.batch.chain import (
-    CLOSING,
-    CLOSING_TASKS,
+from simstudy.errors import RunError
+from simstudy.execution.opening import read_later
+from simstudy.execution.slurm import commands
+from simstudy.execution.slurm.chain import (
+    FINALISER,
+    FINALISER_TASKS,
     SHARD,
     SHORT_WAIT_SECONDS,
     Chain,
     held_back,
 )
-from simstudy.api.opening import read_later
-from simstudy.engine import slurm
-from simstudy.engine.slurm import JobId, QueuedJob
-from simstudy.errors import RunError
-from simstudy.report.terminal import duration
+from simstudy.execution.slurm.commands import JobId, QueuedJob
 from simstudy.store.folder import Folder
 from simstudy.store.heartbeats import Heartbeat
 from simstudy.store.log import end_of_log
+from simstudy.terminal import duration
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _jobs(chain: Chain | None, beats: list[Heartbeat]) -> list[QueuedJob]:
     return [
         job
         for cluster in sorted({worker.cluster for worker in workers})
-        for job in slurm.queue(cluster, SHORT_WAIT_SECONDS)
+        for job in commands.queue(cluster, SHORT_WAIT_SECONDS)
         if JobId(job.id, cluster) in workers
     ]
 
@@ -139,22 +139,22 @@ def _jobs(chain: Chain | None, beats: list[Heartbeat]) -> list[QueuedJob]:
 def _news(chain: Chain, jobs: list[QueuedJob]) -> list[str]:
     submission, last = chain.submission, chain.submission.last_round()
     later = [run for run in chain.folder.runs.read() if "submitted_by" not in run][-1:]
-    if [run["id"] for run in later] != [submission.terms.run] and not jobs:
+    if [run["id"] for run in later] != [submission.record.run] and not jobs:
         return []  # A run has taken over since.
     if ending := submission.ending():
         return [ending]
     if not (chain.is_at_home and last):
         return []
-    closings = [
-        chain.log(number, CLOSING, task)
+    finaliser_logs = [
+        chain.log(number, FINALISER, task)
         for number in (last.number - 1, last.number)
-        for task in CLOSING_TASKS
+        for task in FINALISER_TASKS
     ]
-    logs = [end_of_log(log) for log in closings if log.exists()][-1:]
-    if not any(job.name.endswith(CLOSING) for job in jobs):
+    logs = [end_of_log(log) for log in finaliser_logs if log.exists()][-1:]
+    if not any(job.name.endswith(FINALISER) for job in jobs):
         gone = "No closing job is left, so no report will come. Submit the study again."
         return [gone, *(logs or chain.failures(last, jobs))]
-    if any(job.name == chain.name(last.number, CLOSING) for job in jobs):
+    if any(job.name == chain.name(last.number, FINALISER) for job in jobs):
         return [*held_back(jobs), *chain.failures(last, jobs)]
     return logs  # The round has yet to be submitted.
 

@@ -8,18 +8,18 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from simstudy.api import bundled
 from simstudy.errors import InputError, unknown
 from simstudy.experiment import Experiment
 from simstudy.functions import Function
 from simstudy.model.labels import format_call
 from simstudy.model.values import written
-from simstudy.report.terminal import say
+from simstudy.studyfile import bundled
 from simstudy.studyfile.loader import load_study
 from simstudy.studyfile.resolver import FACTOR_LEADING, LEADING
 from simstudy.studyfile.schema import StudyFile
 from simstudy.studyfile.signatures import REQUIRED, Signature
 from simstudy.studyfile.yamlfile import read_yaml
+from simstudy.terminal import say
 
 SCHEMA_FILE = "study.schema.json"
 

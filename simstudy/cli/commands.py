@@ -16,7 +16,7 @@ import typer
 import simstudy
 from simstudy.cli.interrupt import INTERRUPTED, INTERRUPTED_MESSAGE
 from simstudy.errors import InputError, RunError
-from simstudy.report.terminal import duration, printable, say
+from simstudy.terminal import duration, printable, say
 
 FAILED, BAD_INPUT = 1, 2
 MAX_LISTED = 120

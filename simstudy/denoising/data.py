@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy.errors import require_extra
 from simstudy.functions import builtin
-from simstudy.numeric import Array, NonNegative, Rng, Share
+from simstudy.numeric import Array, NonNegative, Proportion, Rng
 
 
 @builtin(revision=1)
@@ -42,6 +42,6 @@ def gaussian(rng: Rng, clean: Array, sd: NonNegative = 0.5) -> Array:
 
 
 @builtin(revision=1)
-def speckle(rng: Rng, clean: Array, share: Share = 0.2) -> Array:
+def speckle(rng: Rng, clean: Array, share: Proportion = 0.2) -> Array:
     """Sets this share of the coordinates to -1 or 1."""
     return np.where(rng.random(clean.shape) < share, rng.choice([-1.0, 1.0], clean.shape), clean)

@@ -20,7 +20,7 @@ from simstudy.ica.mixing import MIXINGS
 from simstudy.ica.model import Truth, as_separation, missed_sources
 from simstudy.ica.sources import SOURCES
 from simstudy.ica.theory import of_scaled_mdi
-from simstudy.numeric import Finite, NonNegative, Rng, Share, drawn
+from simstudy.numeric import Finite, NonNegative, Proportion, Rng, drawn
 
 AtLeastTwo = Annotated[int, Field(ge=2)]
 
@@ -50,7 +50,7 @@ def generate(
     mixing: Any = "uniform",
     n_channels: AtLeastTwo | None = None,
     noise: NonNegative = 0.0,
-    outliers: Share = 0.0,
+    outliers: Proportion = 0.0,
     outlier_size: NonNegative = 5.0,
 ) -> Sample:
     """Sources, mixed into channels, with noise and outliers in units of each channel's SD."""

@@ -79,7 +79,7 @@ class Batch:
     """Whether a probe's rows tell where their random numbers came from, which takes far longer."""
     is_fresh: bool = False
     """Whether it must have a new runner."""
-    is_hurried: bool = False
+    has_fake_clock: bool = False
     """Whether the clocks of a probe's runner jump ahead."""
     kept: KeptEstimates = field(default_factory=dict)
     """The rows that have one of these are scored, and not fitted."""

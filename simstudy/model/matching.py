@@ -6,16 +6,18 @@ from typing import Any
 
 from simstudy.errors import InputError, unknown
 from simstudy.model.labels import parse_label, scalar
-from simstudy.model.outline import METHODS, METRICS, Outline, Spelling
+from simstudy.model.manifest import METHODS, METRICS, Manifest, Spelling
 from simstudy.model.values import Level, digest, level, same, written
 
 MAX_DRAWINGS = 4
 
 
-def levels_of(outline: Outline, role: str) -> list[Level]:
+def levels_of(manifest: Manifest, role: str) -> list[Level]:
     if role in (METHODS, METRICS):
-        return [entry.label for entry in (outline.methods if role == METHODS else outline.metrics)]
-    return list(dict.fromkeys(scenario.levels[role] for scenario in outline.scenarios))
+        return [
+            entry.label for entry in (manifest.methods if role == METHODS else manifest.metrics)
+        ]
+    return list(dict.fromkeys(scenario.levels[role] for scenario in manifest.scenarios))
 
 
 def matching(text: str, levels: Iterable[Level], spellings: Mapping[str, Spelling]) -> list[Level]:
@@ -67,22 +69,22 @@ def _key(typed: str, known: Mapping[str, Any]) -> str:
     return typed.lower() if typed not in known and typed.lower() in known else typed
 
 
-def select(outline: Outline, where: Mapping[str, Any]) -> list[int]:
+def select(manifest: Manifest, where: Mapping[str, Any]) -> list[int]:
     """The scenarios that have, for each factor of `where`, one of the levels given."""
-    chosen = list(range(len(outline.scenarios)))
+    chosen = list(range(len(manifest.scenarios)))
     for factor, wanted in where.items():
-        if factor not in outline.scenarios[0].levels:
-            raise InputError(unknown("factor", factor, outline.scenarios[0].levels))
-        accepted = named_levels(outline, factor, wanted)
-        chosen = [i for i in chosen if outline.scenarios[i].levels[factor] in accepted]
+        if factor not in manifest.scenarios[0].levels:
+            raise InputError(unknown("factor", factor, manifest.scenarios[0].levels))
+        accepted = named_levels(manifest, factor, wanted)
+        chosen = [i for i in chosen if manifest.scenarios[i].levels[factor] in accepted]
     if not chosen:
         raise InputError("no scenario has all of those levels")
     return chosen
 
 
-def named_levels(outline: Outline, role: str, wanted: Any) -> list[Level]:
+def named_levels(manifest: Manifest, role: str, wanted: Any) -> list[Level]:
     """The levels that a user asks for. A bare `t` stands for every t, if none is just that."""
-    return named_among(levels_of(outline, role), outline.spellings.get(role, {}), role, wanted)
+    return named_among(levels_of(manifest, role), manifest.spellings.get(role, {}), role, wanted)
 
 
 def named_among(
@@ -103,24 +105,24 @@ def named_among(
     return named
 
 
-def drawn_scenarios(outline: Outline) -> dict[int, str]:
+def drawn_scenarios(manifest: Manifest) -> dict[int, str]:
     """Pick the first scenario of each combination of those levels that are not numbers.
 
     Each comes with a name that changes when its drawing would.
     """
     first: dict[tuple[str, ...], int] = {}
-    for index in select(outline, outline.draw):
-        levels = outline.scenarios[index].levels.values()
+    for index in select(manifest, manifest.draw):
+        levels = manifest.scenarios[index].levels.values()
         first.setdefault(tuple(level for level in levels if isinstance(level, str)), index)
     # What format 1 lacks is left out while it is empty, so that its drawings keep their names.
-    methods = [method.model_dump(exclude_defaults=True) for method in outline.methods]
-    history = outline.history
+    methods = [method.model_dump(exclude_defaults=True) for method in manifest.methods]
+    history = manifest.history
     discarded = {run: each.reason for each in history.discarded for run in each.runs}
     return {
         index: digest(
             [
-                outline.seed,
-                outline.scenarios[index].model_dump(exclude_defaults=True),
+                manifest.seed,
+                manifest.scenarios[index].model_dump(exclude_defaults=True),
                 methods,
                 *filter(None, [history.files, discarded, history.depends]),
             ]
@@ -129,11 +131,11 @@ def drawn_scenarios(outline: Outline) -> dict[int, str]:
     }
 
 
-def swept_parameters(outline: Outline) -> list[str]:
+def swept_parameters(manifest: Manifest) -> list[str]:
     """Return the parameters in which methods of one name differ. A factor of that name wins."""
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for spelling in (outline.spellings[METHODS][method.label] for method in outline.methods):
+    for spelling in (manifest.spellings[METHODS][method.label] for method in manifest.methods):
         for name, value in (spelling.defaults | spelling.params).items():
             seen[spelling.name, name].add(written(value))
     names = dict.fromkeys(name for (_, name), values in seen.items() if len(values) > 1)
-    return [name for name in names if name not in outline.factors]
+    return [name for name in names if name not in manifest.factors]

@@ -43,10 +43,10 @@ def of_terms(keys: Collection[str]) -> list[str]:
 
 
 PackedRow = tuple[tuple[object, ...], tuple[float, ...], bytes | None]
-"""A row as plain data, which is quick to send: its `Kind`'s fields, numbers and estimate."""
+"""A row as plain data, which is quick to send: its `RowKind`'s fields, numbers and estimate."""
 
 
-class Kept(NamedTuple):
+class KeptEstimate(NamedTuple):
     """A stored estimate, with what a row that is scored from it takes over from the fit."""
 
     form: str
@@ -57,7 +57,7 @@ class Kept(NamedTuple):
     digest: float
 
 
-KeptEstimates = dict[int, dict[tuple[int, int], Kept]]
+KeptEstimates = dict[int, dict[tuple[int, int], KeptEstimate]]
 """They go by scenario, and then by method and replication."""
 
 
@@ -91,7 +91,7 @@ class Row:
         return (scenario, self.method, *texts, *names, self.form, *self.fit), numbers, self.estimate
 
 
-class Kind(NamedTuple):
+class RowKind(NamedTuple):
     """All of a row but its numbers. Most rows of a scenario and method are of one kind."""
 
     scenario: int
@@ -111,7 +111,7 @@ class Kind(NamedTuple):
 class Rows:
     """Rows of one kind, as columns."""
 
-    kind: Kind
+    kind: RowKind
     numbers: NDArray[np.float64]
     """Across go the replication, the seconds, each value and each diagnostic."""
     estimates: Sequence[bytes] = ()

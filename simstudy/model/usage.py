@@ -15,7 +15,7 @@ from simstudy.model.values import digest, merged
 
 # A runner's news is one of these, a name, and two texts.
 READ, WRITTEN, PACKAGE, DISTRIBUTION = range(4)
-News = tuple[int, str, str, str]
+UsageEvent = tuple[int, str, str, str]
 ANY_MODULE = "*"
 # This stands for the fingerprint of a file that changed while a runner was using it.
 CHANGED = "changed"
@@ -95,8 +95,8 @@ class Usage:
     distributions: dict[str, str] = field(default_factory=dict)
     """The same, by the name that pip installs it under."""
 
-    def take_in(self, news: News) -> None:
-        kind, name, value, module = news
+    def take_in(self, event: UsageEvent) -> None:
+        kind, name, value, module = event
         if kind == PACKAGE:
             self.packages[name] = value
         elif kind == DISTRIBUTION:

@@ -1,7 +1,7 @@
 """The values a study is made of, with their content (what they are) and label (how they read).
 
 Content decides keys, and through them every random stream. Changing how it is written moves every
-result, so tests/test_seeds.py pins it.
+result, so tests/worker/test_seeds.py pins it.
 """
 
 import hashlib

@@ -11,8 +11,8 @@ from simstudy.analysis.naming import measure_called, title_of
 from simstudy.analysis.needs import ABSENT, CAVEATS, MISSING
 from simstudy.errors import InputError, unknown
 from simstudy.model.labels import format_call
+from simstudy.model.manifest import METHODS
 from simstudy.model.matching import named_among, named_levels, select, swept_parameters
-from simstudy.model.outline import METHODS
 from simstudy.model.values import level, written
 from simstudy.report.text import shown
 
@@ -36,10 +36,10 @@ def restricted(
     wanted = dict(where or {})
     if "method" in wanted:
         frame = frame[
-            frame["method"].isin(named_levels(analysis.outline, METHODS, wanted.pop("method")))
+            frame["method"].isin(named_levels(analysis.manifest, METHODS, wanted.pop("method")))
         ]
-    spellings = analysis.outline.spellings[METHODS]
-    for name in wanted.keys() & swept_parameters(analysis.outline):
+    spellings = analysis.manifest.spellings[METHODS]
+    for name in wanted.keys() & swept_parameters(analysis.manifest):
         given = {
             label: (each.defaults | each.params).get(name) for label, each in spellings.items()
         }
@@ -48,7 +48,7 @@ def restricted(
         frame = frame[
             frame["method"].isin([k for k, v in given.items() if v is None or level(v) in kept])
         ]
-    scenarios = select(analysis.outline, {factor_of.get(k, k): v for k, v in wanted.items()})
+    scenarios = select(analysis.manifest, {factor_of.get(k, k): v for k, v in wanted.items()})
     return frame[frame[SCENARIO].isin(scenarios)]
 
 
@@ -58,17 +58,17 @@ def dimension(analysis: Analysis, name: str) -> str:
         return name
     if name in analysis.columns:
         return analysis.columns[name]
-    if name == "measure" or name in swept_parameters(analysis.outline):
+    if name == "measure" or name in swept_parameters(analysis.manifest):
         return f"({name})"
-    known = [*analysis.columns, *_OUR_DIMENSIONS, *swept_parameters(analysis.outline)]
+    known = [*analysis.columns, *_OUR_DIMENSIONS, *swept_parameters(analysis.manifest)]
     raise InputError(unknown("factor", name, known))
 
 
 def with_parameters(analysis: Analysis, frame: pd.DataFrame, used: Collection[Any]) -> pd.DataFrame:
     """Give each swept parameter that is `used` a column, and take it out of the methods' labels."""
-    if not (names := [name for name in swept_parameters(analysis.outline) if f"({name})" in used]):
+    if not (names := [name for name in swept_parameters(analysis.manifest) if f"({name})" in used]):
         return frame
-    spellings = [analysis.outline.spellings[METHODS][label] for label in analysis.methods]
+    spellings = [analysis.manifest.spellings[METHODS][label] for label in analysis.methods]
     labels = []
     for label, each in zip(analysis.methods, spellings, strict=True):
         rest = {key: written(value) for key, value in each.params.items() if key not in names}
@@ -92,24 +92,24 @@ def levels(frame: pd.DataFrame, column: str) -> list[Any]:
 
 def titles(analysis: Analysis, frame: pd.DataFrame) -> dict[str, str]:
     """Return the readable names of the dimensions, the metrics and the frame's measures."""
-    outline = analysis.outline
-    found = {f"({name})": name for name in [*swept_parameters(analysis.outline), "measure"]}
+    manifest = analysis.manifest
+    found = {f"({name})": name for name in [*swept_parameters(analysis.manifest), "measure"]}
     for name, column in analysis.columns.items():
-        found[column] = outline.titles.get(name, column if name in _OUR_DIMENSIONS else name)
+        found[column] = manifest.titles.get(name, column if name in _OUR_DIMENSIONS else name)
     labels = frame[MEASURE].unique() if MEASURE in frame else ()
-    measures = {f"{MEASURE} {label}": title_of(measure_called(label, outline)) for label in labels}
+    measures = {f"{MEASURE} {label}": title_of(measure_called(label, manifest)) for label in labels}
     full = full_labels(analysis)
-    if any(f"({name})" in frame for name in swept_parameters(outline)):
+    if any(f"({name})" in frame for name in swept_parameters(manifest)):
         full.pop("method", None)  # The parameter has a column of its own.
     of_levels = {f"{column} {k}": v for column, labels in full.items() for k, v in labels.items()}
-    return outline.titles | found | measures | of_levels
+    return manifest.titles | found | measures | of_levels
 
 
 def full_labels(analysis: Analysis) -> dict[str, dict[str, str]]:
     """Return, by column, the labels that hide a swept number at its default, with it put in."""
     found: dict[str, dict[str, str]] = {}
     for role, column in (analysis.columns | {METHODS: "method"}).items():
-        spellings = analysis.outline.spellings.get(role, {})
+        spellings = analysis.manifest.spellings.get(role, {})
         given = {(each.name, key) for each in spellings.values() for key in each.params}
         for label, each in spellings.items():
             hidden = [
@@ -149,7 +149,7 @@ def is_numeric(frame: pd.DataFrame, column: str) -> bool:
 
 def varying(analysis: Analysis, frame: pd.DataFrame) -> list[str]:
     """Factors with several levels: the experiment's choice, then numbers, then those with most."""
-    hinted = [analysis.columns[f] for f in analysis.outline.layout if f in analysis.columns]
+    hinted = [analysis.columns[f] for f in analysis.manifest.layout if f in analysis.columns]
     counts = {column: frame[column].nunique() for column in analysis.columns.values()}
 
     def rank(column: str) -> tuple[int, bool, int]:

@@ -21,8 +21,8 @@ from simstudy.analysis.replications import replications
 from simstudy.analysis.theory import theory_table
 from simstudy.analysis.values import Selection
 from simstudy.errors import InputError
+from simstudy.model.manifest import STUDY_FILE
 from simstudy.model.matching import drawn_scenarios
-from simstudy.model.outline import STUDY_FILE
 from simstudy.model.values import digest
 from simstudy.report import page
 from simstudy.report.figures.files import KeptFile, figure_files
@@ -30,16 +30,16 @@ from simstudy.report.tables import formats
 from simstudy.report.tables.building import tables
 from simstudy.report.tables.latex import as_latex
 from simstudy.report.tables.table import Table
-from simstudy.report.terminal import Say
 from simstudy.report.text import as_csv, file_stem
 from simstudy.store.files import read_bytes
 from simstudy.store.folder import Folder
 from simstudy.store.outputs import Output
 from simstudy.store.requirements import REQUIREMENTS, requirements
+from simstudy.terminal import Say
 
 
 @dataclass(frozen=True)
-class Reporter:
+class ReportWriter:
     folder: Folder
     analysis: Analysis
 
@@ -50,17 +50,17 @@ class Reporter:
     @cached_property
     def tables(self) -> list[Table]:
         analysis = self.analysis
-        is_unmeasured = analysis.outline.measures and measuring.measured(analysis).empty
+        is_unmeasured = analysis.manifest.measures and measuring.measured(analysis).empty
         if is_unmeasured or not analysis.metrics:
             return []
-        return tables(analysis, analysis.outline.tables)
+        return tables(analysis, analysis.manifest.tables)
 
     @cached_property
     def _common_tables(self) -> list[Table]:
         if self.tables and remarks.compares_on_common(self.analysis):
             with suppress(InputError):  # No replication was finished by all.
                 return tables(
-                    self.analysis, self.analysis.outline.tables, selection=Selection(common=True)
+                    self.analysis, self.analysis.manifest.tables, selection=Selection(common=True)
                 )
         return []
 
@@ -95,11 +95,11 @@ class Reporter:
         runs = [(run["id"], run["run"], run["started"]) for run in self.analysis.records_used]
         return digest(
             [
-                current.outline.model_dump_json(),
+                current.manifest.model_dump_json(),
                 [hashlib.sha256(text).hexdigest() for text in folder.study_copies().values()],
                 sorted(path.name for path in current.inventory.parts),
                 runs,
-                [bool(folder.drawing(key)) for key in drawn_scenarios(current.outline).values()],
+                [bool(folder.drawing(key)) for key in drawn_scenarios(current.manifest).values()],
                 self.analysis.derived.model_dump(),
                 software.VERSIONS,
                 figures,
@@ -111,7 +111,7 @@ class Reporter:
         yield Output("summary.csv", as_csv(analysis.summary))
         yield Output("measures.csv", as_csv(measuring.measures_table(analysis)))
         yield Output("replications.parquet", partial(_write_replications, analysis))
-        if REQUIREMENTS not in analysis.outline.history.checksums:
+        if REQUIREMENTS not in analysis.manifest.history.checksums:
             yield Output(f"study/{REQUIREMENTS}", requirements(analysis.records_used))
         taken = {"comparison", "differences", "theory", "truth"}
         for table in [*self.tables, *self._common_tables]:
@@ -119,7 +119,7 @@ class Reporter:
                 filter(None, ["common" if table.selection.common else "", table.named.title])
             )
             stem = file_stem(title or "table", taken)
-            latex = as_latex(table, f"{analysis.outline.name} {stem}")
+            latex = as_latex(table, f"{analysis.manifest.name} {stem}")
             yield Output(f"tables/{stem}.tex", latex.encode())
             yield Output(f"tables/{stem}.md", formats.as_markdown(table).encode())
             yield Output(f"tables/{stem}.csv", formats.as_table_csv(table))

@@ -39,7 +39,7 @@ _TEMPLATES.filters["grouped"] = "{:,}".format
 
 def _context(analysis: Analysis, verdict: str | None, tables: list[Table]) -> dict[str, Any]:
     return {
-        "outline": analysis.outline,
+        "manifest": analysis.manifest,
         "partial": remarks.partial(analysis),
         "remarks": remarks.remarks(analysis),
         "verdict": verdict,
@@ -63,7 +63,7 @@ def page(
     figures: Sequence[FigureFile],
     study_text: str,
 ) -> str:
-    digits = analysis.outline.tables.digits
+    digits = analysis.manifest.tables.digits
     truths = truths_table(analysis)
     paired = without_positions(differences(analysis)) if has_differences(analysis) else None
     return _TEMPLATES.get_template("report.html").render(
@@ -151,7 +151,7 @@ def _listing(
     frame = frame.drop(columns=[name for name in factors if frame[name].nunique() == 1])
     if "n_not_converged" in frame and not frame["n_not_converged"].any():
         frame = frame.drop(columns="n_not_converged")
-    titles = analysis.outline.titles if analysis else {}
+    titles = analysis.manifest.titles if analysis else {}
     if analysis and len(analysis.methods) == 1:
         frame = frame.drop(columns="method", errors="ignore")
 

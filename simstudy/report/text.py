@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from simstudy.model.values import canonical
-from simstudy.report.terminal import printable
+from simstudy.terminal import printable
 
 _LATEX = {c: f"\\{c}" for c in "_%&$#{}"} | {
     "\\": r"\textbackslash{}",

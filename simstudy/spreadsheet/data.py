@@ -13,7 +13,7 @@ from simstudy.errors import InputError, unknown
 from simstudy.numeric import Array
 from simstudy.spreadsheet.numbers import is_blank, readings
 from simstudy.spreadsheet.reading import read_sheet
-from simstudy.spreadsheet.sheet import Row, Sheet, heading
+from simstudy.spreadsheet.sheet import Line, Sheet, heading
 
 _FAULTY = re.compile(r"[-+]?inf(inity)?|#.+[!?]|[\W\d]*\d[\W\d]*", re.IGNORECASE)
 _CURRENCY = "[$\u00a3\u00a5\u20ac]"
@@ -72,7 +72,7 @@ def _numbered(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
 
 
-def _stated_start(header: bool | int, rows: list[Row]) -> tuple[list[str], int] | None:
+def _stated_start(header: bool | int, rows: list[Line]) -> tuple[list[str], int] | None:
     lines = [line for line, _ in rows]
     if header and header is not True and header not in lines:
         return None
@@ -82,7 +82,7 @@ def _stated_start(header: bool | int, rows: list[Row]) -> tuple[list[str], int] 
     return _named(rows[start - 1][1], rows[start:]) if start else _numbered(len(rows[0][1])), start
 
 
-def _guessed_start(rows: list[Row], *, is_stated: bool) -> tuple[list[str], int] | None:
+def _guessed_start(rows: list[Line], *, is_stated: bool) -> tuple[list[str], int] | None:
     """The header is the last row above the numbers. With none, columns are called 1, 2, ..."""
     for start, ((line, cells), (_, below)) in enumerate(pairwise(rows)):
         header = rows[start - 1][1] if start else []
@@ -99,7 +99,7 @@ def _guessed_start(rows: list[Row], *, is_stated: bool) -> tuple[list[str], int]
     return None
 
 
-def _may_be_two_columns(rows: list[Row], *, has_header: bool) -> bool:
+def _may_be_two_columns(rows: list[Line], *, has_header: bool) -> bool:
     """Under one heading, the first of two could only be R's row numbers."""
     texts = [cells[0] for _, cells in rows if len(cells) == 1]
     if len(texts) < len(rows) or not all(re.fullmatch(r"-?\d+(,-?\d+)?", text) for text in texts):
@@ -121,14 +121,14 @@ def _is_data(cells: list[str], above: list[str], below: list[str]) -> bool:
     return has_header or not all(map(str.isdigit, numbers))
 
 
-def _has_row_names(header: list[str], rows: list[Row]) -> bool:
+def _has_row_names(header: list[str], rows: list[Line]) -> bool:
     """R writes them with no heading, and no separator in its place."""
     names = [cells[0] for _, cells in rows]
     are_names = names == _numbered(len(names)) or not any(map(readings, names))
     return are_names and all(len(cells) == len(header) + 1 for _, cells in rows)
 
 
-def _named(header: list[str], rows: list[Row]) -> list[str]:
+def _named(header: list[str], rows: list[Line]) -> list[str]:
     return ["", *header] if _has_row_names(header, rows) else header
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from simstudy.errors import InputError, describe, unknown
-from simstudy.spreadsheet.sheet import Row, Sheet
+from simstudy.spreadsheet.sheet import Line, Sheet
 
 SEPARATORS = ";\t,| "
 # The header is among this many rows that are not empty.
@@ -22,7 +22,7 @@ CELLS_AT_ONCE = 500_000
 ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 MOST_UNPACKED_BYTES = 100 * 2**20
 
-FindStart = Callable[[list[Row]], tuple[list[str], int] | None]
+FindStart = Callable[[list[Line]], tuple[list[str], int] | None]
 """Given the top rows, it returns the header and the index of the first row of data, or None."""
 
 
@@ -36,7 +36,7 @@ class _Text:
     def _lines(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(io.BytesIO(self.content), "utf-8")
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Line]:
         reader = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True)
         return ((reader.line_num, cells) for cells in reader)
 
@@ -58,7 +58,7 @@ class _Text:
 class _Worksheet:
     sheet: Any
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Line]:
         self.sheet.reset_dimensions()  # Some programs state too small a range.
         for line, cells in enumerate(self.sheet.values, start=1):
             yield line, ["" if cell is None else str(cell) for cell in cells]
@@ -120,7 +120,7 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
-def _is_even(header: list[str], rows: list[Row]) -> bool:
+def _is_even(header: list[str], rows: list[Line]) -> bool:
     """Spaces also stand in headings and between thousands, so they must part every row alike."""
     return all(len(cells) == len(header) for _, cells in rows)
 

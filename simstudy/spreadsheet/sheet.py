@@ -15,7 +15,7 @@ from simstudy.errors import InputError
 from simstudy.numeric import Array
 from simstudy.spreadsheet import numbers
 
-Row = tuple[int, list[str]]
+Line = tuple[int, list[str]]
 """A line number and its cells."""
 
 

@@ -39,8 +39,8 @@ class Compactor:
         """Join what it was offered into a few parts, whatever their sizes."""
         self._tasks.append(self._thread.submit(self._join_all))
 
-    def close(self, *, is_hurried: bool) -> None:
-        self._thread.shutdown(cancel_futures=is_hurried)
+    def close(self, *, is_aborted: bool) -> None:
+        self._thread.shutdown(cancel_futures=is_aborted)
         for task in self._tasks:
             # The rows are safe where they are, and a full disk shows when the next are written.
             with suppress(OSError, RunError):

@@ -26,7 +26,7 @@ T = TypeVar("T")
 TEMPORARY_PREFIX = ".simstudy-"
 # With fewer tries, a virus scanner would outlast them. With more, each open output delays a run.
 TRIES, PAUSE_SECONDS = 20, 0.05
-Content = bytes | Callable[[BinaryIO], None]
+FileContent = bytes | Callable[[BinaryIO], None]
 """Bytes, or a function that writes them. It may be called more than once."""
 
 
@@ -56,7 +56,7 @@ def read_bytes(path: Path) -> bytes:
     return retried(path.read_bytes)
 
 
-def write_atomically(path: Path, content: Content, *, waits: bool = True) -> None:
+def write_atomically(path: Path, content: FileContent, *, waits: bool = True) -> None:
     """Write a file whole. If another program holds it, wait for that or else raise FileInUse."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -73,7 +73,7 @@ def _cannot_write(path: Path, error: OSError) -> str:
     )
 
 
-def _try_to_write(path: Path, content: Content, *, waits: bool) -> bool:
+def _try_to_write(path: Path, content: FileContent, *, waits: bool) -> bool:
     """Return False if a run that was starting took the temporary file for a leftover."""
     temporary = path.with_name(f"{TEMPORARY_PREFIX}{uuid4().hex}")
     file = temporary.open("wb")

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from simstudy.errors import InputError, unknown
-from simstudy.model.outline import MARKER, STUDY_FILE, Derived, Outline
+from simstudy.model.manifest import MARKER, STUDY_FILE, Derived, Manifest
 from simstudy.model.usage import relative_path
 from simstudy.store import files
 from simstudy.store.files import as_json, read_bytes, write_atomically, write_if_different
@@ -38,7 +38,7 @@ class Folder:
         self.parts = Parts(self.store / "parts", self._on_damage, self.runs.format_1_ids)
         self.heartbeats = Heartbeats(self.store / "heartbeats")
         self.submission = self.store / "submission"
-        self._outline = self.store / "outline.json"
+        self._manifest = self.store / "outline.json"
         self._derived = self.store / "derived.json"
         self._origin = self.store / "origin"
         self._say = say
@@ -64,7 +64,7 @@ class Folder:
 
     @property
     def has_study(self) -> bool:
-        return self._outline.is_file() and self.study.is_dir()
+        return self._manifest.is_file() and self.study.is_dir()
 
     def _format(self) -> int | None:
         """Return the marker's number, or None if it is lost or damaged."""
@@ -226,8 +226,8 @@ class Folder:
         if derived != self.derived():
             write_atomically(self._derived, derived.model_dump_json().encode())
 
-    def save_outline(self, outline: Outline) -> None:
-        write_if_different(self._outline, outline.model_dump_json().encode())
+    def save_manifest(self, manifest: Manifest) -> None:
+        write_if_different(self._manifest, manifest.model_dump_json().encode())
 
     def seen_from_here(self, path: Path) -> str:
         """Return a relative path, which still holds when the whole project is moved."""
@@ -244,26 +244,26 @@ class Folder:
         content = os.fsencode(self.seen_from_here(origin)) if origin else b""
         write_if_different(self._origin, content)
 
-    def outline_and_runs(self) -> tuple[Outline, list[RunRecord]]:
+    def manifest_and_runs(self) -> tuple[Manifest, list[RunRecord]]:
         """Return the outline, with all that the runs have found out, and their records."""
         # A run saves the outline before its record, so this order finds the newest run's.
         runs = self.runs.read() if self.is_ours() else []
-        outline = self.outline()
-        history = with_findings(outline.history, runs)
+        manifest = self.manifest()
+        history = with_findings(manifest.history, runs)
         history = history.model_copy(update={"files": files_of_unended(runs) | history.files})
-        return outline.model_copy(update={"history": history}), runs
+        return manifest.model_copy(update={"history": history}), runs
 
-    def outline(self) -> Outline:
+    def manifest(self) -> Manifest:
         if not self.is_ours():
             near = [*self.path.glob(f"*/{MARKER}"), *Path("results").glob(f"*/{MARKER}")]
             raise InputError(
                 unknown("result folder", str(self.path), sorted({str(m.parent) for m in near}))
             )
         try:
-            return Outline.model_validate(json.loads(read_bytes(self._outline)))
+            return Manifest.model_validate(json.loads(read_bytes(self._manifest)))
         except (FileNotFoundError, ValueError):
             raise InputError(
-                f"{self._outline} is missing or damaged; run the study again to restore it"
+                f"{self._manifest} is missing or damaged; run the study again to restore it"
             ) from None
         except OSError as error:
-            raise InputError(f"cannot read {self._outline}: {error.strerror}") from None
+            raise InputError(f"cannot read {self._manifest}: {error.strerror}") from None

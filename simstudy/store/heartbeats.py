@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from simstudy.model.outline import Record
+from simstudy.model.manifest import Record
 from simstudy.store.files import FileInUse, read_bytes, write_atomically
 
 BEAT_SECONDS = 5.0

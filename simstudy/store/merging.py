@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from simstudy.model.outline import Derived
+from simstudy.model.manifest import Derived
 from simstudy.store.files import as_json, read_bytes, write_if_different
 from simstudy.store.folder import Folder
 from simstudy.store.parts import Part, Parts

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from simstudy import software
 from simstudy.store.files import (
-    Content,
+    FileContent,
     FileInUse,
     as_json,
     checksum_of,
@@ -26,7 +26,7 @@ _REMOVABLE = ("tables/*", "figures/*")
 class Output(NamedTuple):
     name: str
     """Its path in the result folder."""
-    content: Content
+    content: FileContent
     stamp: str = ""
     """A figure has a digest of what it shows."""
 

@@ -11,7 +11,7 @@ from typing import Any, NotRequired
 from uuid import uuid4
 
 from simstudy import software
-from simstudy.model.outline import Change
+from simstudy.model.manifest import Change
 from simstudy.model.usage import Machine
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from simstudy.model.outline import Change, Fingerprints, History, read_discards
+from simstudy.model.manifest import Change, Fingerprints, History, read_discards
 from simstudy.model.usage import CHANGED
 from simstudy.store import format1
 from simstudy.store.files import (

@@ -8,7 +8,7 @@ from time import monotonic
 import numpy as np
 import pyarrow as pa
 
-from simstudy.model.outline import Fingerprints, Outline
+from simstudy.model.manifest import Fingerprints, Manifest
 from simstudy.model.rows import Rows
 from simstudy.numeric import Array
 from simstudy.store.compaction import Compactor
@@ -24,8 +24,8 @@ def _metrics_text(keys: tuple[str, ...], errors: tuple[tuple[str, str], ...]) ->
 
 
 class Writer:
-    def __init__(self, parts: Parts, outline: Outline, run: str) -> None:
-        self._parts, self._outline, self._run = parts, outline, run
+    def __init__(self, parts: Parts, manifest: Manifest, run: str) -> None:
+        self._parts, self._manifest, self._run = parts, manifest, run
         self.compactor = Compactor(parts)
         self._waiting: list[tuple[Rows, Fingerprints]] = []
         self._flushed_at, self._estimate_bytes = monotonic(), 0
@@ -49,13 +49,13 @@ class Writer:
 
     def _fixed_columns(self) -> dict[str, pa.Array]:
         groups = [rows for rows, _ in self._waiting]
-        outline, kinds = self._outline, [rows.kind for rows in groups]
+        manifest, kinds = self._manifest, [rows.kind for rows in groups]
         group_of = np.repeat(np.arange(len(groups)), list(map(len, groups)))
         texts = {
-            "cell": [outline.cell(kind.scenario, kind.method) for kind in kinds],
+            "cell": [manifest.cell(kind.scenario, kind.method) for kind in kinds],
             "recipe": [
                 json.dumps(
-                    outline.recipe(rows.kind.scenario, rows.kind.method, files), sort_keys=True
+                    manifest.recipe(rows.kind.scenario, rows.kind.method, files), sort_keys=True
                 )
                 for rows, files in self._waiting
             ],

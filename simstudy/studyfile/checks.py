@@ -6,8 +6,8 @@ from typing import Any
 from simstudy.errors import FactorError, describe, unknown
 from simstudy.functions import Function, call_with
 from simstudy.model import limits
+from simstudy.model.manifest import Manifest
 from simstudy.model.matching import named_among, swept_parameters
-from simstudy.model.outline import Outline
 from simstudy.model.values import (
     Component,
     Level,
@@ -163,10 +163,10 @@ def check_settings(
         limits.check_size(rows, len(program.metrics))
 
 
-def check_tables(outline: Outline, node: Node) -> None:
-    chosen = [*(outline.tables.rows or ()), *(outline.tables.columns or ())]
-    factors = outline.factors
-    known = [*factors, "method", "metric", "measure", *swept_parameters(outline)]
+def check_tables(manifest: Manifest, node: Node) -> None:
+    chosen = [*(manifest.tables.rows or ()), *(manifest.tables.columns or ())]
+    factors = manifest.factors
+    known = [*factors, "method", "metric", "measure", *swept_parameters(manifest)]
     for name in chosen:
         if name not in known and name.removeprefix("factor_") not in factors:
             raise node.error(unknown("factor", name, known))

@@ -10,8 +10,8 @@ from typing import Any
 from simstudy.experiment import Experiment
 from simstudy.functions import Function, revision_of
 from simstudy.model import limits
+from simstudy.model.manifest import STUDY_FILE, Manifest
 from simstudy.model.matching import select
-from simstudy.model.outline import STUDY_FILE, Outline
 from simstudy.model.values import Component, Scenario
 from simstudy.studyfile.checks import (
     Distinct,
@@ -32,7 +32,7 @@ from simstudy.usercode.depends import matches
 from simstudy.usercode.finder import Finder, NamedFunction
 from simstudy.usercode.program import Program, as_experiment
 from simstudy.usercode.renaming import Renames
-from simstudy.usercode.scripts import is_script, places_of
+from simstudy.usercode.scripts import copy_paths, is_script
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Catalog:
     experiments: Mapping[str, str]
     """Each stands as `module:attribute`, and the first is the default."""
     measures: Mapping[str, Function]
-    check_targets: Callable[[Outline], None]
+    check_targets: Callable[[Manifest], None]
     """It refuses a precision that names what cannot be measured."""
 
 
@@ -162,11 +162,11 @@ def _load(
         text=write_yaml(document),
         copies=copies,
     )
-    check_tables(study.outline, nodes["tables"])
+    check_tables(study.manifest, nodes["tables"])
     with nodes["replications"].blamed():
-        catalog.check_targets(study.outline)
+        catalog.check_targets(study.manifest)
     with nodes["draw"].blamed():
-        select(study.outline, settings.draw)
+        select(study.manifest, settings.draw)
     return study
 
 
@@ -178,7 +178,7 @@ def _declared_scripts(
     for pattern in patterns:
         if not (names := matches(folder, pattern)):
             raise node.error(f"no file matches '{pattern}' (looked in {folder})")
-        places = {n: places_of(n, folder, program.code) for n in names if is_script(n)}
+        places = {n: copy_paths(n, folder, program.code) for n in names if is_script(n)}
         with node.blamed():
             for name, paths in places.items():
                 copies |= dict.fromkeys(paths, limits.read_bytes(folder / name, limits.GIVEN_BYTES))

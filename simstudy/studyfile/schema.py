@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from simstudy.model import limits
-from simstudy.model.outline import StoredPrecision, StoredTableOptions
+from simstudy.model.manifest import StoredPrecision, StoredTableOptions
 from simstudy.studyfile.nodes import Node
 from simstudy.usercode.finder import object_name
 

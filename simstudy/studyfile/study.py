@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.functions import Function, call_with, hook_of
-from simstudy.model.outline import (
+from simstudy.model.manifest import (
     METHODS,
     METRICS,
-    Outline,
+    Manifest,
     Spelling,
     StoredComponent,
     StoredMeasure,
@@ -70,7 +70,7 @@ class Study:
         return {name: (path, code_fingerprint(text)) for name, (path, text) in copies.items()}
 
     @cached_property
-    def outline(self) -> Outline:
+    def manifest(self) -> Manifest:
         program, wanted = self.program, self.settings.replications
         with program.code.active():
             experiment = program.experiment
@@ -78,7 +78,7 @@ class Study:
         blank = dict.fromkeys(self.factors) | self.defaults
         roles = {name: [s.factors.get(name) for s in self.scenarios] for name in blank}
         roles |= {METHODS: list(program.methods), METRICS: list(program.metrics)}
-        return Outline(
+        return Manifest(
             name=self.name,
             description=self.settings.description or "",
             experiment=program.generator.key_name,

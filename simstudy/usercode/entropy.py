@@ -38,7 +38,7 @@ class Entropy:
         caller = None
         while frame:
             name = str(frame.f_globals.get("__name__"))
-            if name in self._own_modules or name.startswith("simstudy.engine"):
+            if name in self._own_modules or name.startswith("simstudy.worker"):
                 return caller or name
             if frame.f_code.co_name == "<module>":
                 # Its generator lasts, and would give the same draws in every runner.

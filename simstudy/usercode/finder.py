@@ -13,13 +13,13 @@ from simstudy.errors import describe, unknown
 from simstudy.experiment import Experiment
 from simstudy.functions import Function, revision_of
 from simstudy.model import limits
-from simstudy.model.outline import STUDY_FILE
+from simstudy.model.manifest import STUDY_FILE
 from simstudy.model.values import Component, GivenFile
 from simstudy.usercode import reach
 from simstudy.usercode.definitions import is_superseded
 from simstudy.usercode.importer import Source, UserCode
 from simstudy.usercode.imports import Collector, module_name
-from simstudy.usercode.objects import Snapshot
+from simstudy.usercode.objects import ObjectSnapshot
 from simstudy.usercode.renaming import Renames
 from simstudy.usercode.slow_imports import slow_import_named
 
@@ -132,7 +132,7 @@ class Finder:
         named = thing.generate if isinstance(thing, Experiment) else thing
         name = object_name(thing)
         try:
-            snapshot = Snapshot(thing, self._collector)
+            snapshot = ObjectSnapshot(thing, self._collector)
             if name in self._namesakes:
                 name = f"{name}_{snapshot.fingerprint[:6]}"
             target = f"{name}-{snapshot.fingerprint}.pickle"
@@ -154,7 +154,7 @@ class Finder:
         thing, fingerprint = self._load(path.name), path.stem.partition("-")[2]
         if name in self._namesakes:
             name = f"{name}_{fingerprint[:6]}"
-        imported = Snapshot(thing, self._collector).imported
+        imported = ObjectSnapshot(thing, self._collector).imported
         return self._named(thing, name, path.name, fingerprint, imported, f"{path.name}:{name}")
 
     def _named(

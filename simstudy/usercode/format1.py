@@ -12,7 +12,7 @@ from simstudy.usercode.copying import unpickled
 from simstudy.usercode.definitions import bytecode
 from simstudy.usercode.importer import UserCode
 from simstudy.usercode.imports import Collector
-from simstudy.usercode.objects import Snapshot
+from simstudy.usercode.objects import ObjectSnapshot
 
 
 def is_unchanged(component: Component, then: str, code: UserCode, copies: Path | None) -> bool:
@@ -50,7 +50,7 @@ def _equals_pickle(component: Component, then: str, code: UserCode, copies: Path
     with suppress(Exception), code.active():
         kept = (copies / f"{component.name}-{then}.pickle").read_bytes()
         old, new = (
-            Snapshot(unpickled(content)[0], Collector(UserCode(), copies, {}), bytecode)
+            ObjectSnapshot(unpickled(content)[0], Collector(UserCode(), copies, {}), bytecode)
             for content in (kept, code.files[component.target])
         )
         imports = code.copies(component.modules).items()

@@ -32,7 +32,7 @@ from simstudy.usercode.generators import (
     seed_library,
 )
 from simstudy.usercode.places import is_installed, is_local
-from simstudy.usercode.settings import Changes, ProcessSettings
+from simstudy.usercode.settings import ProcessSettings, SettingsChanges
 
 _SHARED = "modules.pickle"
 _STAND_IN = f"from {__name__} import import_shared\nimport_shared(__name__, __file__)\n"
@@ -87,7 +87,7 @@ class UserCode:
         """Whether `seed` is known to have work to do."""
         self.drew_nothing: set[str] = set()
         """The modules that were imported without a draw from a global or unseeded generator."""
-        self.changes: dict[str, Changes] = {}
+        self.changes: dict[str, SettingsChanges] = {}
         """What each module has set, in the order in which their imports ended."""
         self._library_variables: dict[str, str] = {}
         self._start: ProcessSettings | None = None
@@ -173,7 +173,7 @@ class UserCode:
                     self.drew_nothing.add(module.__name__)
             finally:
                 entropy.seed, entropy.counts = outer
-        self.changes[module.__name__] = Changes.between(settings, ProcessSettings.current())
+        self.changes[module.__name__] = SettingsChanges.between(settings, ProcessSettings.current())
         known = {id(generator) for generator in self.generators.values()}
         for name, value in vars(module).items():
             if isinstance(value, GENERATORS) and id(value) not in known:

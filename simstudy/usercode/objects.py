@@ -34,7 +34,7 @@ _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _MISSING = type("_MISSING_TYPE", (), {"__module__": "dataclasses"})()
 
 
-class Snapshot:
+class ObjectSnapshot:
     """An object's fingerprint, and a pickle of it that needs none of the user's folders."""
 
     def __init__(

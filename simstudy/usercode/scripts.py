@@ -2,7 +2,7 @@
 
 from pathlib import Path, PurePosixPath
 
-from simstudy.model.outline import STUDY_FILE
+from simstudy.model.manifest import STUDY_FILE
 from simstudy.model.usage import relative_path
 from simstudy.usercode.importer import UserCode
 
@@ -14,7 +14,7 @@ def is_script(name: str) -> bool:
     return PurePosixPath(name).suffix.lower() in SCRIPT_SUFFIXES
 
 
-def places_of(name: str, study_folder: Path, code: UserCode) -> list[str]:
+def copy_paths(name: str, study_folder: Path, code: UserCode) -> list[str]:
     """Return the paths among the study's copies at which its code may look for the file `name`.
 
     The copies of all modules lie beside the study file. So a file is kept at its path from the

@@ -1,7 +1,7 @@
 """What a user's file may set for the whole process as it is imported.
 
-Each file's `Changes` are recorded as it loads. A function then runs with those of its own file and
-of the files that this imports, so that adding another file to a study changes none of its rows.
+Each file's `SettingsChanges` are recorded as it loads. A function then runs with the changes of its
+own file and of the files that this imports, so adding another file to a study changes no row.
 """
 
 import os
@@ -42,7 +42,7 @@ class ProcessSettings:
         errors = {"all": "warn", "under": "ignore"}
         return replace(cls.current(), warning_filters=filters, numpy_errors=errors)
 
-    def with_changes(self, changes: Iterable["Changes"]) -> Self:
+    def with_changes(self, changes: Iterable["SettingsChanges"]) -> Self:
         settings = self
         for each in changes:
             kept = [old for old in settings.warning_filters if old not in each.old_filters]
@@ -80,7 +80,7 @@ class ProcessSettings:
 
 
 @dataclass(frozen=True)
-class Changes:
+class SettingsChanges:
     """What the import of one file did to the settings, but for the import path."""
 
     folder: str | None

@@ -22,7 +22,7 @@ from simstudy.model.usage import (
     PACKAGE,
     READ,
     WRITTEN,
-    News,
+    UsageEvent,
     file_fingerprint,
     relative_path,
 )
@@ -60,7 +60,7 @@ class Watcher:
         self,
         program: Program,
         scratch: Path,
-        tell: Callable[[News], None],
+        tell: Callable[[UsageEvent], None],
         wait: Callable[[float], None],
     ) -> None:
         """`wait` sleeps for some seconds that are not counted against the running fit."""

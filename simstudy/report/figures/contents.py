@@ -54,7 +54,7 @@ _CELL = [SCENARIO, METHOD]
 
 
 @dataclass(frozen=True)
-class Asked:
+class FigureSpec:
     metric: str
     kind: str
     measures: tuple[str, ...] = ("mean",)
@@ -76,20 +76,20 @@ class Asked:
 
     def title(self, analysis: Analysis) -> str:
         """Say what is on the axis, as in "Mean C_max" or "Bias of theta"."""
-        metric = analysis.outline.titles.get(self.metric, self.metric)
-        measure = measure_called(self.measures[0], analysis.outline)
+        metric = analysis.manifest.titles.get(self.metric, self.metric)
+        measure = measure_called(self.measures[0], analysis.manifest)
         name, title = measure.name, title_of(measure)
         if analysis.metrics == [self.metric] and analysis.current.terms and name != "mean":
             return title
         return f"{title} {metric}" if name in ("mean", "median") else f"{title} of {metric}"
 
     def caption(self, analysis: Analysis) -> str:
-        metric = analysis.outline.titles.get(self.metric, self.metric)
+        metric = analysis.manifest.titles.get(self.metric, self.metric)
         text = CAPTIONS[self.kind].format(title=self.title(analysis), metric=metric)
         if self.block is None:
             return text
         every = analysis.levels
-        part = every.iloc[analysis.outline.blocks[self.block]]
+        part = every.iloc[analysis.manifest.blocks[self.block]]
         fixed = [name for name in every if part[name].nunique() == 1 < every[name].nunique()]
         levels = layout.heading(
             layout.titles(analysis, part), fixed, [part[n].iloc[0] for n in fixed]
@@ -97,17 +97,17 @@ class Asked:
         return f"{text} At {levels}." if fixed else text
 
 
-def asked_for(
+def figure_spec(
     analysis: Analysis,
     metric: str | None,
     kind: str,
     measure: str | Sequence[str] | None = None,
     baseline: str | None = None,
-) -> Asked:
+) -> FigureSpec:
     if kind not in CAPTIONS:
         raise InputError(unknown("kind of plot", kind, CAPTIONS))
     given = [measure] if isinstance(measure, str) else list(measure or ())
-    labels = [measure_called(name, analysis.outline).label for name in given]
+    labels = [measure_called(name, analysis.manifest).label for name in given]
     if not (metrics := measuring.checked_numbers(analysis, metric)):
         frame = measured(analysis, labels or ("coverage" if kind == "zip" else None))
         found = frame.loc[frame["n_used"] > 0, "metric"]
@@ -119,14 +119,16 @@ def asked_for(
         raise InputError(f"a plot of the kind {kind} takes no measure")
     if len(labels) > 1 and kind != "lollipop":
         raise InputError("only a lollipop plot takes several measures")
-    return Asked(metric, kind, tuple(labels or _usual_measures(analysis, metric, kind)), baseline)
+    return FigureSpec(
+        metric, kind, tuple(labels or _usual_measures(analysis, metric, kind)), baseline
+    )
 
 
 def _usual_measures(analysis: Analysis, metric: str, kind: str) -> list[str]:
     if kind not in ("lollipop", "nested_loop", "tradeoff", "zip"):
         return ["sd" if kind == "sd" else "mean"]
     labels = list(measured(analysis, None, [metric])[MEASURE].unique()) or ["mean"]
-    names = {measure_called(label, analysis.outline).name: label for label in reversed(labels)}
+    names = {measure_called(label, analysis.manifest).name: label for label in reversed(labels)}
     if kind == "zip":
         return [names.get("coverage", "coverage")]
     liked = ("rmse", "mse") if kind == "tradeoff" else ("bias",)
@@ -135,7 +137,7 @@ def _usual_measures(analysis: Analysis, metric: str, kind: str) -> list[str]:
     )
 
 
-def wanted(analysis: Analysis, comparison: Comparison | None) -> Iterator[Asked]:
+def wanted(analysis: Analysis, comparison: Comparison | None) -> Iterator[FigureSpec]:
     """Yield the few figures that suit this study."""
     blocks = _separate_blocks(analysis)
     for asked in _suitable(analysis, comparison):
@@ -145,12 +147,12 @@ def wanted(analysis: Analysis, comparison: Comparison | None) -> Iterator[Asked]
 
 def _separate_blocks(analysis: Analysis) -> Sequence[int | None]:
     """Blocks that vary different factors would make one figure of mostly empty panels."""
-    blocks, levels = analysis.outline.blocks, analysis.levels
+    blocks, levels = analysis.manifest.blocks, analysis.levels
     is_sparse = len(levels) < levels.nunique().astype(float).prod() / 2
     return range(len(blocks)) if is_sparse and 1 < len(blocks) <= MAX_BLOCKS else [None]
 
 
-def _suitable(analysis: Analysis, comparison: Comparison | None) -> Iterator[Asked]:
+def _suitable(analysis: Analysis, comparison: Comparison | None) -> Iterator[FigureSpec]:
     if analysis.metrics:
         frame = measured(analysis).dropna(subset=ESTIMATE)
         metrics = list(frame["metric"].unique())
@@ -161,30 +163,30 @@ def _suitable(analysis: Analysis, comparison: Comparison | None) -> Iterator[Ask
             mine = frame[frame["metric"] == metric]
             yield from _for_a_metric(analysis, metric, mine, is_first=index == 0 and not terms)
         if frame["method"].nunique() > 2:
-            yield asked_for(analysis, (terms or metrics)[0], "tradeoff")
+            yield figure_spec(analysis, (terms or metrics)[0], "tradeoff")
     if comparison:
-        yield Asked("", "published")
+        yield FigureSpec("", "published")
 
 
-def _for_a_term(analysis: Analysis, term: str, mine: pd.DataFrame) -> Iterator[Asked]:
+def _for_a_term(analysis: Analysis, term: str, mine: pd.DataFrame) -> Iterator[FigureSpec]:
     n_cells, labels = len(mine.groupby(_CELL)), list(mine[MEASURE].unique())
-    names = {label: measure_called(label, analysis.outline).name for label in labels}
+    names = {label: measure_called(label, analysis.manifest).name for label in labels}
     if n_cells <= MAX_LOLLIPOPS:
-        yield asked_for(analysis, term, "lollipop")
+        yield figure_spec(analysis, term, "lollipop")
     if 1 < mine[SCENARIO].nunique() <= MAX_STEPS:
-        yield asked_for(analysis, term, "nested_loop")
+        yield figure_spec(analysis, term, "nested_loop")
     if n_cells > MAX_LOLLIPOPS:
         chief = [k for k in labels if names[k] in ("bias", "rmse", "coverage", "rejection_rate")]
-        yield from (Asked(term, "mean", (label,)) for label in chief or labels[:2])
+        yield from (FigureSpec(term, "mean", (label,)) for label in chief or labels[:2])
     if "coverage" in names.values() and n_cells <= MAX_ZIPS:
-        yield asked_for(analysis, term, "zip")
+        yield figure_spec(analysis, term, "zip")
 
 
 def _for_a_metric(
     analysis: Analysis, metric: str, mine: pd.DataFrame, *, is_first: bool
-) -> Iterator[Asked]:
+) -> Iterator[FigureSpec]:
     if len(mine.groupby(_CELL)) > 1:
-        yield from (Asked(metric, "mean", (label,)) for label in mine[MEASURE].unique()[:2])
+        yield from (FigureSpec(metric, "mean", (label,)) for label in mine[MEASURE].unique()[:2])
     if metric not in analysis.metrics:
         return
     cells = analysis.cells[analysis.cells["metric"] == metric]
@@ -195,16 +197,16 @@ def _for_a_metric(
         layout.is_numeric(mine, f) and mine[f].nunique() >= LEVELS_OF_A_SWEEP for f in factors
     )
     if has_spread and is_sweep:
-        yield Asked(metric, "sd", ("sd",))
+        yield FigureSpec(metric, "sd", ("sd",))
     elif has_spread and is_first:
-        yield Asked(metric, "spread")
+        yield FigureSpec(metric, "spread")
     if is_first and mine["method"].nunique() > 1:
         paired = differences(analysis)
         if paired.loc[paired["metric"] == metric, "n_pairs"].any():
-            yield Asked(metric, "differences")
+            yield FigureSpec(metric, "differences")
 
 
-def frame_for(analysis: Analysis, comparison: Comparison | None, asked: Asked) -> pd.DataFrame:
+def frame_for(analysis: Analysis, comparison: Comparison | None, asked: FigureSpec) -> pd.DataFrame:
     """Return what a figure draws, mostly an ESTIMATE with its LOWER and UPPER ends and a MARK."""
     if asked.kind == "published":
         if comparison is None:
@@ -212,7 +214,7 @@ def frame_for(analysis: Analysis, comparison: Comparison | None, asked: Asked) -
         return comparison.cells
     frame = measured(analysis, asked.measures, [asked.metric], asked.selection)
     if asked.block is not None:
-        frame = frame[frame[SCENARIO].isin(analysis.outline.blocks[asked.block])].copy()
+        frame = frame[frame[SCENARIO].isin(analysis.manifest.blocks[asked.block])].copy()
     frame[ABSENT] += frame[ESTIMATE].isna() & frame[LACKS].notna()
     marks = [
         frame[kind].gt(0).map({True: sign, False: ""}) for kind, (sign, _) in layout.MARKS.items()
@@ -252,11 +254,11 @@ def _with_theory(analysis: Analysis, frame: pd.DataFrame, metric: str) -> pd.Dat
     return frame.assign(**{MARK: frame[MARK].mask(frame[DOUBT].notna(), frame[MARK] + CONTRADICTS)})
 
 
-def _differences(analysis: Analysis, means: pd.DataFrame, asked: Asked) -> pd.DataFrame:
+def _differences(analysis: Analysis, means: pd.DataFrame, asked: FigureSpec) -> pd.DataFrame:
     frame = differences(analysis, asked.baseline, asked.selection)
     frame = frame[frame["metric"] == asked.metric].merge(means[[*_CELL, MARK]], on=_CELL)
     if not frame["n_pairs"].any():
-        baseline = analysis.methods[baseline_of(analysis.outline, asked.baseline)]
+        baseline = analysis.methods[baseline_of(analysis.manifest, asked.baseline)]
         raise InputError(
             f"no method has a value of {asked.metric} in the same replication as {baseline}; "
             "name another as `baseline`"
@@ -269,8 +271,8 @@ def _differences(analysis: Analysis, means: pd.DataFrame, asked: Asked) -> pd.Da
     return frame.assign(**ends, **{MARK: ["".join(dict.fromkeys(text)) for text in both]})
 
 
-def _zips(analysis: Analysis, coverage: pd.DataFrame, asked: Asked) -> pd.DataFrame:
-    if (measure := measure_called(asked.measures[0], analysis.outline)).name != "coverage":
+def _zips(analysis: Analysis, coverage: pd.DataFrame, asked: FigureSpec) -> pd.DataFrame:
+    if (measure := measure_called(asked.measures[0], analysis.manifest)).name != "coverage":
         raise InputError("the measure of a zip plot is a coverage, such as coverage(level=0.9)")
     intervals = ranked_intervals(
         analysis, asked.metric, settings_of(measure)["level"], asked.selection
@@ -280,10 +282,10 @@ def _zips(analysis: Analysis, coverage: pd.DataFrame, asked: Asked) -> pd.DataFr
     return coverage.merge(intervals[[*_CELL, *own]], on=_CELL, how="left")
 
 
-def stamp_of(analysis: Analysis, frame: pd.DataFrame, asked: Asked) -> str:
+def stamp_of(analysis: Analysis, frame: pd.DataFrame, asked: FigureSpec) -> str:
     """Return a digest of all that a figure shows."""
     frame = frame.drop(columns=LACKS, errors="ignore")  # The marks show it.
     numbers = pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes()
-    outline = analysis.outline
-    labels = [repr(asked), list(frame), analysis.methods, outline.titles, outline.layout]
+    manifest = analysis.manifest
+    labels = [repr(asked), list(frame), analysis.methods, manifest.titles, manifest.layout]
     return digest([hashlib.sha256(numbers).hexdigest(), labels])

@@ -10,10 +10,10 @@ from simstudy.analysis.frames import Analysis
 from simstudy.errors import InputError, describe
 from simstudy.model.matching import drawn_scenarios
 from simstudy.report.figures import contents
-from simstudy.report.terminal import Say
 from simstudy.report.text import file_stem
 from simstudy.store.folder import Folder
 from simstudy.store.outputs import Output
+from simstudy.terminal import Say
 
 SUFFIXES = ("png", "pdf")
 KeptFile = Callable[[str, str], bytes | None]
@@ -75,10 +75,10 @@ def figure_files(
             f"No installed font has {' '.join(sorted(missing)[:8])}, so the figures show boxes. "
             "Install one, such as Noto Sans CJK, or give those levels another `label`."
         )
-    for number, (scenario, key) in enumerate(drawn_scenarios(analysis.outline).items(), start=1):
+    for number, (scenario, key) in enumerate(drawn_scenarios(analysis.manifest).items(), start=1):
         stem = file_stem(f"drawing-{number}", taken)
         if files := earlier(stem, key) or (folder.drawing(key) if draws else {}):
-            caption = f"The first replication at {analysis.outline.name_of(scenario)}."
+            caption = f"The first replication at {analysis.manifest.name_of(scenario)}."
             yield FigureFile(stem, "drawing", caption, key, files)
 
 
@@ -86,7 +86,7 @@ def _drawn(
     analysis: Analysis,
     comparison: Comparison | None,
     frame: pd.DataFrame,
-    asked: contents.Asked,
+    asked: contents.FigureSpec,
     missing: set[str],
 ) -> dict[str, bytes]:
     """The letters that no font has are added to `missing`."""

@@ -12,7 +12,7 @@ from simstudy.analysis.needs import LACKS
 from simstudy.errors import InputError
 from simstudy.report import layout
 from simstudy.report.figures import canvas, charts, performance
-from simstudy.report.figures.contents import Asked
+from simstudy.report.figures.contents import FigureSpec
 from simstudy.report.figures.panels import Panels
 from simstudy.report.text import for_figure
 
@@ -21,7 +21,7 @@ def plot(
     analysis: Analysis,
     comparison: Comparison | None,
     frame: pd.DataFrame,
-    asked: Asked,
+    asked: FigureSpec,
     x: str | None = None,
     hue: str | None = None,
 ) -> Figure:
@@ -39,7 +39,7 @@ def _drawn(
     analysis: Analysis,
     comparison: Comparison | None,
     frame: pd.DataFrame,
-    asked: Asked,
+    asked: FigureSpec,
     x: str | None,
     hue: str | None,
 ) -> Figure:
@@ -52,7 +52,7 @@ def _drawn(
     title = for_figure(asked.title(analysis))
     full = layout.full_labels(analysis)
     frame = frame.replace(full | {"baseline": full.get("method", {})})
-    ideals = {label: ideal_of(measure_called(label, analysis.outline)) for label in asked.measures}
+    ideals = {label: ideal_of(measure_called(label, analysis.manifest)) for label in asked.measures}
     ideal = ideals[asked.measures[0]]
     if asked.kind == "lollipop":
         return performance.lollipop(analysis, frame, ideals)

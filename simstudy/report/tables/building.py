@@ -12,10 +12,10 @@ from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER
 from simstudy.analysis.needs import ABSENT
 from simstudy.analysis.values import EVERY, Selection
 from simstudy.errors import InputError
-from simstudy.model.outline import StoredTableOptions
+from simstudy.model.manifest import StoredTableOptions
 from simstudy.report import layout
 from simstudy.report.tables.digits import writer_for
-from simstudy.report.tables.table import EMPTY, Cell, Headings, Table
+from simstudy.report.tables.table import EMPTY, Headings, Table, TableCell
 from simstudy.report.text import shown
 
 Names = str | Sequence[str] | None
@@ -79,7 +79,7 @@ def _arrange_means(
 ) -> Arrangement:
     rows, columns = list(down or ()), list(across or ())
     free = [name for name in layout.varying(analysis, cells) if name not in rows + columns]
-    is_papers = len(set(analysis.outline.layout) & set(free)) > 1
+    is_papers = len(set(analysis.manifest.layout) & set(free)) > 1
     methods = ["method"] if cells["method"].nunique() > 1 and "method" not in rows + columns else []
     if down is None and free:
         rows.append(free.pop(0))
@@ -160,7 +160,9 @@ def _table(
         spread = write(record[brackets]) if estimate and brackets != "none" else ""
         # A cell that no replication can give has its reason in the note, and needs no count.
         kinds = (kind for kind in layout.MARKS if record["n_used"] or kind != ABSENT)
-        cells[key] = Cell(estimate or "n/a", spread, {k: record[k] for k in kinds if record[k]})
+        cells[key] = TableCell(
+            estimate or "n/a", spread, {k: record[k] for k in kinds if record[k]}
+        )
     down, across = layout.in_order(part, rows), layout.in_order(part, columns)
     named, readable = (
         _headings(names, place, (rows, down), (columns, across)) for names in ({}, titles)
@@ -192,7 +194,7 @@ def _truths(analysis: Analysis, part: pd.DataFrame) -> Iterator[str]:
 def _reasons(analysis: Analysis, part: pd.DataFrame) -> Iterator[str]:
     """Say where the data never vary, and why cells are blank. The remarks say what to do."""
     if constant := sorted(set(gaps.constant_scenarios(analysis)).intersection(part[SCENARIO])):
-        where = gaps.listed(f"({analysis.outline.name_of(each)})" for each in constant)
+        where = gaps.listed(f"({analysis.manifest.name_of(each)})" for each in constant)
         is_everywhere = len(constant) == part[SCENARIO].nunique()
         yield f"Every replication has the same data{'' if is_everywhere else f' at {where}'}."
     blank = gaps.explained(analysis, part[part[ESTIMATE].isna()])

@@ -6,7 +6,7 @@ import pandas as pd
 from rich.cells import cell_len
 
 from simstudy.report.layout import MARKS, plain_name
-from simstudy.report.tables.table import Cell, Headings, Table
+from simstudy.report.tables.table import Headings, Table, TableCell
 from simstudy.report.text import as_csv, for_markdown
 
 Join = Callable[[str, str, str], str]
@@ -17,7 +17,7 @@ def plain(number: str, spread: str, marks: str) -> str:
     return " ".join(filter(None, [number, spread, marks]))
 
 
-def _texts(table: Table, line: list[Cell], join: Join, is_inline: bool) -> Iterator[list[str]]:
+def _texts(table: Table, line: list[TableCell], join: Join, is_inline: bool) -> Iterator[list[str]]:
     """Yield the one or two lines of text of a row."""
     yield [join(c.estimate, c.bracketed if is_inline else "", c.marks) for c in line]
     if not is_inline and table.brackets != "none":

@@ -9,7 +9,7 @@ _SPREADS = {"sd": "the SD over replications", "mcse": "the mean's Monte Carlo er
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     estimate: str
     spread: str
     counts: dict[str, int]
@@ -24,7 +24,7 @@ class Cell:
         return f"({self.spread})" if self.spread else ""
 
 
-EMPTY = Cell("", "", {})
+EMPTY = TableCell("", "", {})
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Table:
     """These have the study's own names, for files' names, DataFrames and CSV."""
     readable: Headings
     """These have the titles, for people. `across` is empty where the columns explain themselves."""
-    cells: list[list[Cell]]
+    cells: list[list[TableCell]]
     brackets: str
     has_measures: bool
     """A measure's error stands beside it, where the paper has the spread under the mean."""

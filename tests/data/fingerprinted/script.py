@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.api.opening import open_study
+from simstudy.execution.opening import open_study
 
 
 @dataclasses.dataclass
@@ -36,7 +36,7 @@ class Frozen:
         return self.by
 
 
-class Kind(enum.Enum):
+class RowKind(enum.Enum):
     A = 1
     B = 2
 
@@ -92,7 +92,7 @@ DQ = collections.deque([1])
 
 
 def enums(data, rng):
-    return Kind.A
+    return RowKind.A
 
 
 def intenum(data, rng):

@@ -1,1 +1,0 @@
-"""Checking a user's code by running it: before its rows are reused, and before it is trusted."""

@@ -1,1 +1,0 @@
-"""Computing rows: seeds, batches, and the back ends that run them."""

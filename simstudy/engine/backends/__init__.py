@@ -1,1 +1,0 @@
-"""The places where batches can run, one in each module."""

@@ -1,1 +1,0 @@
-"""The child process in which all of a study's code runs, and its supervision."""

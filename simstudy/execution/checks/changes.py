@@ -1,0 +1,128 @@
+"""What has changed since a row was made, though the row is not stale.
+
+Fingerprints cannot show all that a function uses. So a row is in doubt after any change to a module
+that its code imports, to a package that its run had loaded, or by an edit that was kept. One such
+row of each cell is then computed again. If it is the same, the run's record notes the cell and the
+changes, and they are not checked again.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simstudy.analysis.current import CELL
+from simstudy.analysis.frames import Analysis
+from simstudy.execution.checks.recomputing import changed_versions, packages_of, software_of
+from simstudy.execution.checks.sampling import reusable
+from simstudy.model.manifest import Change
+from simstudy.model.usage import file_fingerprint
+from simstudy.model.values import digest
+from simstudy.store.folder import Folder
+from simstudy.store.provenance import RunRecord
+from simstudy.studyfile.study import Study
+
+# A longer fit is not repeated unasked. Too low, and harmless edits redo slow methods; too high, and
+# each run begins with a long wait.
+LONGEST_FIT_SECONDS = 600.0
+ChangeSet = tuple[Change, ...]
+
+
+class Origin(NamedTuple):
+    """What decides the changes that a row has behind it. Each is a position, as in its columns."""
+
+    scenario: int
+    method: int
+    run: int
+    fit_run: int
+    edits: int
+
+
+def origins_of(rows: pd.DataFrame) -> list[Origin]:
+    return list(map(Origin._make, rows[list(Origin._fields)].to_numpy(int).tolist()))
+
+
+class ChangeTracker:
+    def __init__(
+        self, study: Study, folder: Folder, analysis: Analysis, versions: Mapping[str, str]
+    ) -> None:
+        """`versions` has those of the packages as they are now, as far as they are known."""
+        self._study, self._folder, self._analysis = study, folder, analysis
+        runs = analysis.current.runs
+        self._modules = [self._changed_modules(run) for run in runs]
+        self._packages = [changed_versions(packages_of(run), versions) for run in runs]
+        self._software = [changed_versions(software_of(run), versions) for run in runs]
+        kept = set(analysis.manifest.history.kept)
+        self.edits = [tuple(filter(kept.__contains__, e)) for e in analysis.current.judge.edits]
+        """The kept edits by a row's number for them. Any other is a metric's, which is scored."""
+        self._checked = {mark for run in runs for mark in run.get("checked", ())}
+        self._imported_by = cache(self._find_imported)
+
+    def _changed_modules(self, run: RunRecord) -> ChangeSet:
+        now, then = self._analysis.manifest.history.sources, run.get("sources")
+        if then is None:  # Release 0.2.0 recorded none, but its folders keep the earlier code.
+            then = {n: file_fingerprint(self._folder.copy_at(run["id"], n)) or now[n] for n in now}
+        return changed_versions(then, now)
+
+    def _find_imported(self, scenario: int, method: int) -> set[str]:
+        study = self._study
+        used = study.program.used_by(study.scenarios[scenario], method)
+        return {study.sources[module][0] for each in used for module in each.modules}
+
+    def of_code(self, origin: Origin) -> ChangeSet:
+        """Return a row's changes to the user's own functions and files."""
+        imported = self._imported_by(origin.scenario, origin.method)
+        edits = self.edits[origin.edits]
+        modules = (each for each in _of_runs(self._modules, origin) if each.name in imported)
+        return (*edits, *(each for each in modules if each not in edits))
+
+    def of_packages(self, origin: Origin) -> ChangeSet:
+        """Return a row's changes to the packages that its code might use."""
+        is_users = self._analysis.manifest.has_user_code(origin.scenario, origin.method)
+        return _of_runs(self._packages, origin) if is_users else ()
+
+    def of_software(self, origin: Origin) -> ChangeSet:
+        """Return those and the changes to Python and to us, which can explain a mismatch too."""
+        return _of_runs(self._software, origin)
+
+    def of(self, origin: Origin) -> ChangeSet:
+        """Return the changes that put a row in doubt."""
+        return self.of_code(origin) + self.of_packages(origin)
+
+    def mark(self, origin: Origin) -> str:
+        """Return what a record notes once a row of this origin has been found to be the same."""
+        cell = self._analysis.manifest.cell(origin.scenario, origin.method)
+        return digest([cell, self.of(origin)])[:16]
+
+    def is_unchecked(self, origin: Origin) -> bool:
+        return bool(self.of(origin)) and self.mark(origin) not in self._checked
+
+    def rows_to_check(self) -> pd.DataFrame:
+        """Return one row for each cell and set of changes that no run has checked.
+
+        The choice depends on the old rows alone, and is spread over the replications. So each of
+        several shards can check the rows in its own share, without talking to the others.
+        """
+        kinds: dict[object, int] = {((), ()): 0}
+        pairs = zip(self._modules, self._packages, strict=True)
+        kind_of = np.array([kinds.setdefault(pair, len(kinds)) for pair in pairs], int)
+        chosen = pd.DataFrame(columns=[*Origin._fields, "replication", "seconds", "is_estimate"])
+        for rows in reusable(self._analysis) if len(kinds) + len(self.edits) > 2 else ():
+            rows = rows.assign(kind=kind_of[rows["run"]] * len(kinds) + kind_of[rows["fit_run"]])
+            rows = rows[(rows["kind"] > 0) | (rows["edits"] > 0)]
+            rows = rows.assign(
+                is_slow=rows["seconds"] > LONGEST_FIT_SECONDS,
+                lot=pd.util.hash_pandas_object(rows[[*CELL, "replication"]], index=False),
+            )
+            chosen = pd.concat([chosen, rows], ignore_index=True) if len(chosen) else rows
+            chosen = chosen.sort_values(["is_slow", "is_estimate", "lot"])
+            chosen = chosen.drop_duplicates([*CELL, "kind", "edits"])
+        marks = pd.Series([self.mark(each) for each in origins_of(chosen)], dtype=str)
+        is_due = np.array([self.is_unchecked(each) for each in origins_of(chosen)], bool)
+        return chosen[is_due & ~marks.duplicated().to_numpy()]
+
+
+def _of_runs(by_run: list[ChangeSet], origin: Origin) -> ChangeSet:
+    return tuple(sorted({*by_run[origin.run], *by_run[origin.fit_run]}))

@@ -1,0 +1,242 @@
+"""Handing out what is left to compute, and taking in what becomes of it. It reads no clock."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.execution.backlog import PUT_OFF, READY, Backlog
+from simstudy.execution.pace import Pace, longest_batch
+from simstudy.execution.stragglers import StragglerDetector
+from simstudy.model.batch import SETTING_UP, Batch, Cell, Span, Step, kept_for
+from simstudy.model.rows import FAILURES, TRIAL, KeptEstimates, Rows
+from simstudy.model.usage import Usage
+from simstudy.worker.updates import BatchUpdate
+
+MAX_BATCH_ROWS = 20_000
+# After this many lost workers a replication runs by itself, is named, and is left for another run.
+ALONE_AFTER, NAMED_AFTER, DROPPED_AFTER = 2, 3, 6
+
+
+class Listener(Protocol):
+    """Where the queue's news goes."""
+
+    def put_off(self, step: Step, seconds: float) -> None: ...
+    def waiting_for(self, step: Step, seconds: float) -> None: ...
+    def cut_off(self, span: Span, times: int, seconds: float, *, is_dropped: bool) -> None: ...
+
+
+class InFlightBatch:
+    def __init__(self, batch: Batch, rank: int) -> None:
+        self.rank = rank
+        """The line of the queue that the batch was taken from."""
+        self.running: Step | None = None
+        """The step that has outlasted the batch's time limit, if one has."""
+        self.running_seconds = 0.0
+        self._open: dict[int, list[tuple[Span, NDArray[np.bool_]]]] = defaultdict(list)
+        for span in batch.spans:
+            self._open[span.scenario].append((span, span.everything()))
+
+    def acknowledge(self, rows: Rows) -> Rows:
+        """Return those of `rows` that were still to come. Dask may run a batch twice."""
+        is_new = np.zeros(len(rows), dtype=bool)
+        for span, mask in self._open[rows.kind.scenario]:
+            if rows.kind.method in span.methods:
+                line = mask[span.methods.index(rows.kind.method)]
+                is_new |= np.isin(rows.replications, span.replications[line])
+                line &= ~np.isin(span.replications, rows.replications)
+        return Rows(rows.kind, rows.numbers[is_new], list(compress(rows.estimates, is_new)))
+
+    def give_up(self, kept: Step | None = None) -> Iterator[Span]:
+        """Yield the rows that were still to come, but for the replication of `kept`."""
+        for scenario, spans in self._open.items():
+            for span, mask in spans:
+                given = mask.copy()
+                if kept and kept.scenario == scenario and kept.methods[0] in span.methods:
+                    given[:, span.replications == kept.replication] = False
+                mask &= ~given
+                yield from span.parts(given)
+
+
+class Queue:
+    def __init__(
+        self,
+        costs: Sequence[float],
+        deliver: Callable[[Rows, Usage], None],
+        listener: Listener,
+        *,
+        puts_off: bool,
+        has_rounds: bool,
+        trial_end: int = TRIAL,
+    ) -> None:
+        """`puts_off` says whether stuck fits are put off; `has_rounds`, whether work may follow.
+
+        Replications from `trial_end` on wait for a success of their scenario and method.
+        """
+        self.pace, self._stragglers = Pace(costs), StragglerDetector()
+        self._backlog = Backlog(self._stragglers.is_doubtful, trial_end)
+        self._kept: KeptEstimates = {}
+        self._listener, self._puts_off, self._has_rounds = listener, puts_off, has_rounds
+        self._deliver = deliver
+        self._out: dict[Batch, InFlightBatch] = {}
+        self._last_rank = READY
+        self._losses: Counter[tuple[int, int]] = Counter()
+        self._awaited: set[Step] = set()
+
+    def refill(
+        self,
+        missing: Iterable[Span],
+        longest: Mapping[Cell, float],
+        kept: KeptEstimates | None = None,
+    ) -> None:
+        """Start a round. `longest` has the seconds of the longest success of each cell with one.
+
+        Where work may follow, doubtful and put-off work waits for a round that has nothing else.
+        Rows with an estimate in `kept` are only scored.
+        """
+        self._kept = kept or {}
+        self._backlog.proven.update(longest)
+        self._stragglers.record(longest)
+        per_row = self.pace.seconds_per_row()
+        spans = sorted(missing, key=lambda span: per_row[span.scenario])
+        self.pace.left[:] = 0
+        for span in spans:
+            self.pace.left[span.scenario] += span.n_rows
+        self._backlog.refill(spans)
+        self._last_rank = READY if self._has_rounds and self._backlog.lines[READY] else PUT_OFF
+
+    @property
+    def is_drained(self) -> bool:
+        """Whether the round is over."""
+        return not self._out and not any(self._backlog.lines[: self._last_rank + 1])
+
+    @property
+    def longest_running(self) -> tuple[Step, float] | None:
+        """The step that has outlasted its batch by most, and its seconds."""
+        steps = [(c.running, c.running_seconds) for c in self._out.values() if c.running]
+        return max(steps, key=lambda pair: pair[1], default=None)
+
+    def take(self, workers: int) -> Batch | None:
+        """Return the next batch for one of `workers`, or None if there is none just now."""
+        lines, time_limit = self._backlog.lines, 2 * longest_batch(workers)
+        rank = next((rank for rank in range(self._last_rank + 1) if lines[rank]), None)
+        if rank is None:
+            return None
+        if rank == READY:
+            spans = self._fill(self.pace.batch_seconds(workers))
+        elif len(self._out) < workers and self._nothing_comes_before(rank):
+            # It goes alone and to an idle worker, so nothing waits behind what may never end.
+            spans = [self._backlog.take(rank, 1)]
+        else:
+            return None
+        batch = Batch(spans, time_limit, kept=kept_for(spans, self._kept))
+        self._out[batch] = InFlightBatch(batch, rank)
+        return batch
+
+    def _nothing_comes_before(self, rank: int) -> bool:
+        """Whether the batches that are out will leave no work of an earlier line to do."""
+        earlier = [in_flight for in_flight in self._out.values() if in_flight.rank < rank]
+        if earlier and rank == PUT_OFF and self._backlog.has_held:
+            return False
+        return all(in_flight.running for in_flight in earlier)
+
+    def _fill(self, seconds: float) -> list[Span]:
+        per_row, line = self.pace.seconds_per_row(), self._backlog.lines[READY]
+        spans: list[Span] = []
+        rows = MAX_BATCH_ROWS
+        while line:
+            cost = per_row[line[0].scenario]
+            most = min(seconds / cost, rows)
+            if spans and most < len(line[0].methods):
+                break
+            spans.append(self._backlog.take(READY, most))
+            seconds, rows = seconds - cost * spans[-1].n_rows, rows - spans[-1].n_rows
+        return spans
+
+    def receive(self, batch: Batch, update: BatchUpdate) -> bool:
+        """Take in a report. Returns whether the batch is still wanted; if not, stop it."""
+        if (in_flight := self._out.get(batch)) is None:
+            return False
+        for scenario, count, seconds in update.timings:
+            self.pace.record(scenario, count, seconds)
+            self._stragglers.record_whole_rows(scenario, seconds / count)
+        for rows in filter(len, map(in_flight.acknowledge, update.rows)):
+            self._accept(rows, update.usage)
+        step, seconds = update.running, update.running_seconds
+        if update.is_last or (step and self._put_off_if_stuck(in_flight, step, seconds)):
+            self.put_back(batch)
+            return False
+        in_flight.running = None
+        if step and seconds >= batch.time_limit / 2:
+            self.pace.record_unfinished(step.scenario, seconds)
+        if step and seconds >= batch.time_limit:
+            # The runner will begin no other replication, so other workers may have them.
+            in_flight.running, in_flight.running_seconds = step, seconds
+            for span in in_flight.give_up(kept=step):
+                self._backlog.add(span)
+        return True
+
+    def _accept(self, rows: Rows, usage: Usage) -> None:
+        scenario = rows.kind.scenario
+        cell = scenario, rows.kind.method
+        self._deliver(rows, usage)
+        self.pace.left[scenario] -= len(rows)
+        self.pace.done[scenario] += len(rows)
+        was_doubtful = self._stragglers.is_doubtful(cell)
+        self._stragglers.record({cell: float(rows.seconds.max())})
+        if was_doubtful:
+            self._backlog.sort_again()
+        if rows.kind.status not in FAILURES:
+            self._backlog.proven.add(cell)
+
+    def put_back(self, batch: Batch) -> None:
+        """Take back what a batch has not done."""
+        for span in self._out.pop(batch).give_up():
+            self._backlog.add(span)
+        for scenario in {span.scenario for span in batch.spans}:
+            self._backlog.release(scenario)
+
+    def _put_off_if_stuck(self, in_flight: InFlightBatch, step: Step, seconds: float) -> bool:
+        if not self._puts_off or seconds < self._stragglers.limit(step):
+            return False
+        # Every runner needs the setup, which is meant for what is costly.
+        is_final = in_flight.rank == PUT_OFF or step.stage == SETTING_UP
+        if is_final or not (self._has_rounds or self._anything_waits(in_flight, step)):
+            if step not in self._awaited:
+                self._awaited.add(step)
+                self._listener.waiting_for(step, seconds)
+            return False
+        self._listener.put_off(step, seconds)
+        self._stragglers.record_straggler(step)
+        self._backlog.rank(Span(step.scenario, step.methods, np.array([step.replication])), PUT_OFF)
+        self._backlog.sort_again()
+        return True
+
+    def _anything_waits(self, in_flight: InFlightBatch, step: Step) -> bool:
+        """Whether any row is left that is neither put off nor running."""
+        others = (each.running for each in self._out.values() if each is not in_flight)
+        running = sum(len(each.methods) for each in [step, *others] if each)
+        put_off = sum(span.n_rows for span in self._backlog.lines[PUT_OFF])
+        return self.pace.rows_left > running + put_off
+
+    def lose(self, batch: Batch) -> None:
+        """Put back a batch whose worker is gone. That makes no row fail."""
+        if (in_flight := self._out.pop(batch, None)) is None:
+            return
+        for span in in_flight.give_up():
+            for replication in span.replications.tolist():
+                self._losses[span.scenario, replication] += 1
+                if (times := self._losses[span.scenario, replication]) < ALONE_AFTER:
+                    continue
+                one = replace(span, replications=np.array([replication]))
+                is_dropped = times >= DROPPED_AFTER
+                self._backlog.rank(one, None if is_dropped else PUT_OFF)
+                if times == NAMED_AFTER or is_dropped:
+                    self._listener.cut_off(
+                        one, times, in_flight.running_seconds, is_dropped=is_dropped
+                    )
+            self._backlog.add(span)

@@ -1,0 +1,139 @@
+"""Storing a run's rows, each with the files that it may have used, and the run's record."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+
+from simstudy.errors import InputError
+from simstudy.execution.pace import Pace
+from simstudy.model import limits
+from simstudy.model.manifest import History, Manifest
+from simstudy.model.rows import Rows
+from simstudy.model.usage import ALL_FILES_OF, CHANGED, MOST_FILES_OF_A_ROW, Usage, text_checksum
+from simstudy.model.values import merged
+from simstudy.store import provenance
+from simstudy.store.folder import Folder
+from simstudy.store.heartbeats import BEAT_SECONDS, Heartbeat
+from simstudy.store.writer import Writer
+from simstudy.studyfile.study import Study
+from simstudy.usercode.scripts import copy_paths, is_script
+
+
+class Recorder:
+    def __init__(
+        self,
+        study: Study,
+        manifest: Manifest,
+        folder: Folder,
+        earlier: list[str],
+        shard: str | None,
+    ) -> None:
+        """`manifest` has the study's files as they are now, and `earlier` the folder's runs."""
+        self._study, self._folder, self._beat_at = study, folder, 0.0
+        self.record = provenance.new_record(earlier, study.folder, shard)
+        self.record["sources"] = manifest.history.sources
+        self.record["renamed"] = manifest.history.renamed
+        self._writer = Writer(folder.parts, manifest, self.record["id"])
+        self._stamped = set(manifest.history.depends.items())
+        """The names and fingerprints of the files and patterns that this run's rows depend on."""
+        self._is_record_due = False
+
+    def begin(self, origin: Path | None, manifest: Manifest) -> None:
+        folder, study = self._folder, self._study
+        folder.save_study(study.text, study.copies)
+        self._keep_scripts(manifest.history.files)
+        folder.save_origin(origin)
+        folder.save_manifest(manifest)
+        folder.runs.save(self.record)
+        # Shards keep to their own parts, or all of them would compact the same ones.
+        if not self.record["shard"]:
+            folder.runs.publish()
+            self._writer.compactor.offer(folder.parts.paths())
+
+    def add(self, rows: Rows, usage: Usage) -> None:
+        study, record = self._study, self.record
+        if usage.machine and usage.machine not in record["workers"]:
+            record["workers"].append(usage.machine)
+            self._is_record_due = True
+        files: dict[str, str] = {}
+        if study.manifest.has_user_code(rows.kind.scenario, rows.kind.method):
+            used = study.program.used_by(study.scenarios[rows.kind.scenario], rows.kind.method)
+            files = usage.files_for(frozenset().union(*(each.modules for each in used)))
+            self._note_files(files, usage.written)
+        if not usage.packages.items() <= record["packages"].items():
+            record["packages"] |= usage.packages
+            record["distributions"] |= usage.distributions
+            self._is_record_due = True
+        if len(files) > MOST_FILES_OF_A_ROW:
+            files = {ALL_FILES_OF + record["id"]: ""}
+        # A file that has changed between the fit and the scoring matches neither fingerprint.
+        self._writer.add(rows, merged(files, dict(rows.kind.fit_files)))
+
+    def _note_files(self, files: dict[str, str], written: set[str]) -> None:
+        record, new = self.record, files.items() - self._stamped
+        if new or not written.issubset(record["written"]):
+            self._stamped |= new
+            for name, fingerprint in sorted(new):
+                record["files"][name] = CHANGED if name in record["files"] else fingerprint
+            record["written"] += sorted(written.difference(record["written"]))
+            self._is_record_due = True
+            self._keep_scripts(name for name, _ in new)
+
+    def _keep_scripts(self, names: Iterable[str]) -> None:
+        study = self._study
+        for name in filter(is_script, names):
+            with suppress(InputError):  # It may be on the workers alone.
+                content = limits.read_bytes(study.folder / name, limits.GIVEN_BYTES)
+                places = copy_paths(name, study.folder, study.program.code)
+                self._folder.save_script(Path(name).name, content, places)
+
+    def changed_files(self, history: History) -> list[str]:
+        """Return the files that are no longer as this run's rows used them."""
+        now = history.files | history.depends
+        return sorted({name for name, then in self._stamped if now.get(name, then) != then})
+
+    def flush_if_due(self) -> None:
+        if self._writer.is_due:
+            self.flush()
+
+    def beat_if_due(self, left: float | None, in_all: float | None, jobs: Sequence[str]) -> None:
+        """`left` and `in_all` are the run's estimated seconds, and `jobs` its workers'."""
+        if monotonic() > self._beat_at:
+            beat = Heartbeat(seconds_left=left, seconds_in_all=in_all, worker_jobs=list(jobs))
+            self._folder.heartbeats.save(self.record["id"], beat)
+            self._beat_at = monotonic() + BEAT_SECONDS
+
+    def flush(self) -> None:
+        # The record goes first, so that a kill leaves no row without its packages.
+        if self._is_record_due:
+            self._folder.runs.save(self.record)
+            self._is_record_due = False
+        self._writer.flush()
+
+    def end(self, pace: Pace, *, is_aborted: bool) -> None:
+        runs, compactor = self._folder.runs, self._writer.compactor
+        try:
+            self.flush()
+            if self.record["shard"] and not is_aborted:
+                compactor.join_all()
+        finally:
+            self._folder.heartbeats.remove(self.record["id"])
+            runs.save(provenance.ended(self.record, pace.rows_done, pace.compute_seconds))
+            runs.publish()
+            compactor.close(is_aborted=is_aborted)
+
+    def save_history(self, manifest: Manifest) -> None:
+        """A shard that began later may have brought an edited study, and that one stands."""
+        with suppress(InputError):
+            stored, ours = (
+                each.model_dump_json(exclude={"history"})
+                for each in (self._folder.manifest(), manifest)
+            )
+            if stored != ours:
+                return
+        # Its copies may differ from ours all the same, as in a comment or in a pickle's bytes.
+        copies, checksums = self._folder.study_copies(), manifest.history.checksums
+        now = {name: text_checksum(copies[name]) for name in checksums if name in copies}
+        manifest = manifest.with_history(checksums=checksums | now)
+        self._folder.save_manifest(manifest)

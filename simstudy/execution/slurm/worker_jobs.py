@@ -1,0 +1,168 @@
+"""Keeping a number of worker jobs in a batch system's queue.
+
+dask-jobqueue's `scale` logs a failed submission instead of raising it, and neither `scale` nor
+`adapt` replaces an expired job of several workers. So its jobs are submitted from here. On SLURM it
+only writes their scripts, since it would cancel them on the default cluster whichever they are on.
+"""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+from time import monotonic
+from typing import Any, Self
+
+from simstudy.errors import RunError
+from simstudy.execution.slurm import commands
+from simstudy.execution.slurm.commands import JobId
+
+TEND_SECONDS = 1.0
+QUEUE_POLL_SECONDS = 10.0
+RETRY_SECONDS = 15.0
+# Long enough for a crashed worker to be restarted inside its job.
+SILENCE_SECONDS = 60.0
+FALSE_STARTS = 3
+
+
+@dataclass
+class _Submitted:
+    id: JobId
+    cancel: Callable[[], None]
+    seen_at: float | None = None
+    """When one of its workers was last connected, or had a reason not to be."""
+
+
+def _slurm_states(clusters: set[str]) -> dict[JobId, set[str]] | None:
+    """Return the states of the user's jobs by id, or None if SLURM does not answer."""
+    states: dict[JobId, set[str]] = {}
+    try:
+        for cluster in clusters:
+            for job in commands.queue(cluster):
+                states.setdefault(JobId(job.id, cluster), set()).add(job.state)
+    except RunError:
+        return None
+    return states
+
+
+def _cancel_on_slurm(job: JobId) -> None:
+    with suppress(RunError):  # Workers that lose their scheduler give up by themselves.
+        commands.cancel(job.cluster, job.number)
+
+
+class WorkerJobs:
+    """It works in a thread of its own, since a busy batch system may take minutes to answer."""
+
+    def __init__(self, cluster: Any, wanted: int, logs: Path, say: Callable[[str], None]) -> None:
+        self._cluster, self._wanted, self._logs, self._say = cluster, wanted, logs, say
+        self._submitted: dict[str, _Submitted] = {}
+        self._is_slurm = cluster.job_cls.submit_command == "sbatch"
+        self._numbers = count()
+        self._false_starts = 0
+        self._list_at = self._submit_at = 0.0
+        self._has_been_accepted, self._refusals = False, set[str]()
+        self._lock, self._has_ended = threading.Lock(), threading.Event()
+        self._failure: Exception | None = None
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._keep_tending, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._has_ended.set()
+        with self._lock:
+            for entry in self._submitted.values():
+                entry.cancel()
+
+    @property
+    def ids(self) -> list[str]:
+        return [str(entry.id) for entry in list(self._submitted.values())]
+
+    def check(self) -> None:
+        """Raise what has stopped the tending, if anything has."""
+        if self._failure:
+            raise self._failure
+
+    def _keep_tending(self) -> None:
+        try:
+            while not self._has_ended.is_set():
+                for name in self._ended_jobs():
+                    self._unless_ended(self._retire, name)
+                if len(self._submitted) < self._wanted and monotonic() > self._submit_at:
+                    self._unless_ended(self._submit, f"job{next(self._numbers)}w")
+                else:
+                    self._has_ended.wait(TEND_SECONDS)
+        except Exception as error:
+            self._failure = error
+
+    def _unless_ended(self, action: Callable[[str], None], name: str) -> None:
+        with self._lock:
+            if not self._has_ended.is_set():
+                action(name)
+
+    def _ended_jobs(self) -> list[str]:
+        # A job's workers are called job7w, or job7w-0, job7w-1 and so on.
+        workers = list(self._cluster.scheduler.workers.values())
+        connected, now = {str(worker.name).partition("-")[0] for worker in workers}, monotonic()
+        for name in connected & self._submitted.keys():
+            self._submitted[name].seen_at, self._false_starts = now, 0
+        silent = {k: entry for k, entry in self._submitted.items() if k not in connected}
+        if not silent or now < self._list_at:
+            return []
+        clusters = {entry.id.cluster for entry in silent.values()}
+        queued = _slurm_states(clusters) if self._is_slurm else None
+        self._list_at = monotonic() + QUEUE_POLL_SECONDS
+        ended = []
+        for name, entry in silent.items():
+            states = {"RUNNING"} if queued is None else queued.get(entry.id)
+            if states and "RUNNING" not in states:
+                # It has been requeued or suspended, and keeps its place.
+                entry.seen_at = entry.seen_at and now
+            elif not states or now - (entry.seen_at or now) > SILENCE_SECONDS:
+                ended.append(name)
+        return ended
+
+    def _start(self, name: str) -> _Submitted:
+        cluster = self._cluster
+
+        async def make() -> Any:
+            spec = cluster.new_spec
+            return spec["cls"](cluster.scheduler_address, name=name, **spec["options"])
+
+        job = cluster.sync(make)
+        if " " in str(self._logs) and getattr(job, "job_header", None):
+            job.job_header = job.job_header.replace(str(self._logs), f'"{self._logs}"')
+        if self._is_slurm:
+            job_id = commands.submit("", [], job.job_script())
+            return _Submitted(job_id, partial(_cancel_on_slurm, job_id))
+        cluster.sync(job.start)
+        return _Submitted(JobId(job.job_id, ""), partial(cluster.sync, job.close))
+
+    def _submit(self, name: str) -> None:
+        try:
+            self._submitted[name] = self._start(name)
+            self._has_been_accepted = True
+        except FileNotFoundError:
+            command = self._cluster.job_cls.submit_command
+            raise RunError(f"cannot submit a worker job: there is no '{command}' here") from None
+        except (OSError, RuntimeError, ValueError) as error:
+            said = str(error).rpartition("stderr:")[2].strip() or str(error)
+            # Once it has taken the same job, the file is sound and the refusal should pass.
+            if not self._has_been_accepted:
+                raise RunError(f"the batch system refused a worker job:\n{said}") from error
+            if said not in self._refusals:
+                self._say(f"The batch system refused a worker job, which is tried again:\n{said}")
+            self._refusals.add(said)
+            self._submit_at = monotonic() + RETRY_SECONDS
+
+    def _retire(self, name: str) -> None:
+        entry = self._submitted.pop(name)
+        entry.cancel()
+        self._false_starts += entry.seen_at is None
+        if self._false_starts >= max(FALSE_STARTS, self._wanted + 1):
+            logs = sorted(self._logs.glob(f"*-{entry.id.number}.err"))
+            tail = logs[0].read_text(errors="replace")[-1500:] if logs else f"See {self._logs}."
+            raise RunError(f"worker jobs keep ending before their workers connect:\n{tail}")
+        self._say(f"Job {entry.id.number} has ended; submitting another.")
