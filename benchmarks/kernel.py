@@ -4,10 +4,10 @@ import numpy as np
 from common import keep_freed_memory, our_scenario, print_machine, seconds
 from threadpoolctl import threadpool_limits
 
-from simstudy.execution.opening import open_study
 from simstudy.ica.methods import deflation
 from simstudy.ica.methods.contrasts import CUBE
 from simstudy.ica.whitening import whitening_of
+from simstudy.studyfile.loader import open_study
 
 PASSES = 200
 

@@ -25,6 +25,7 @@ from common import (
 
 import simstudy
 from simstudy.execution.checks.preflight import Preflight
+from simstudy.execution.checks.reuse import ReuseCheck
 from simstudy.worker.process import ENVIRONMENT
 
 ROOT = Path(__file__).parents[1]
@@ -154,8 +155,8 @@ def checks(folder, _):
 
         return timed_check
 
-    Preflight.before_reusing, Preflight.before_storing = (
-        timing(Preflight.before_reusing),
+    ReuseCheck.passes, Preflight.before_storing = (
+        timing(ReuseCheck.passes),
         timing(Preflight.before_storing),
     )
     for repeat in range(3):

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 from common import command, folder_bytes, print_machine, watched_run, write_study
 
 import simstudy
-from simstudy.execution.opening import open_study
-from simstudy.model.rows import OK, RowKind, Rows
+from simstudy.model.rows import OK, VALUE, RowKind, Rows
 from simstudy.store.folder import Folder
 from simstudy.store.writer import Writer
+from simstudy.studyfile.loader import open_study
 
 CODE = """
 def generate(rng, n, mu):
@@ -63,7 +63,7 @@ def store_rows(study_file, out, replications):
                 values = rng.normal(cell[0], 1, (len(numbers), 2))
                 columns = np.column_stack([numbers, rng.exponential(2e-5, len(numbers)), values])
                 writer.add(
-                    Rows(RowKind(*cell, OK, "", "", ("estimate", "spread"), (), ()), columns), {}
+                    Rows(RowKind(*cell, OK, ((VALUE, "estimate"), (VALUE, "spread"))), columns), {}
                 )
                 if (n_waiting := n_waiting + len(numbers)) >= ROWS_OF_A_FLUSH:
                     writer.flush()

@@ -12,9 +12,10 @@ from common import compute_seconds, keep_freed_memory, print_machine, watched_ru
 import simstudy
 from simstudy.execution import queue
 from simstudy.execution.backends.pool import BATCHES_PER_THREAD
-from simstudy.execution.opening import open_study
 from simstudy.model.batch import Span
 from simstudy.model.rows import OK, RowKind, Rows
+from simstudy.store.counts import TRIAL
+from simstudy.studyfile.loader import open_study
 from simstudy.worker.replication import replicator
 from simstudy.worker.updates import BatchUpdate
 
@@ -49,7 +50,7 @@ def driver_seconds_a_batch(folder):
 
 def simulate(study, seconds, workers, driver_cost):
     """The real queue on a simulated clock, with a driver that serves one batch at a time."""
-    work = queue.Queue(study.costs, lambda *_: None, None, puts_off=False, has_rounds=False)
+    work = queue.Queue(study.costs, lambda *_: None, trial_end=TRIAL)
     numbers = np.arange(seconds.shape[1])
     work.refill((Span(index, (0,), numbers) for index in range(len(seconds))), {})
     slots, free_at = list(range(workers)) * BATCHES_PER_THREAD, [0.0] * workers
@@ -71,7 +72,7 @@ def finished(batch, seconds):
     report = BatchUpdate(is_last=True)
     for span in batch.spans:
         times = seconds[span.scenario, span.replications]
-        kind = RowKind(span.scenario, 0, OK, "", "", (), (), ())
+        kind = RowKind(span.scenario, 0, OK)
         report.rows.append(Rows(kind, np.column_stack([span.replications, times])))
         report.timings.append((span.scenario, len(times), times.sum()))
     return report

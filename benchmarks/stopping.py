@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 import simstudy
-from simstudy.analysis.uncertainty import average_or_rate
 from simstudy.model.manifest import StoredPrecision
+from simstudy.stats.precision import meets
+from simstudy.stats.uncertainty import average_or_rate
 
 STUDIES, AT_ONCE, POPULATION = 1000, 50, 300_000
 
@@ -40,7 +41,7 @@ def studies(rng, population, goal):
         verdicts = {
             "plain": (error <= goal.mcse, abs(some.mean(axis=1) - truth) <= 1.96 * error),
             "ours": (
-                found.meets(goal.mcse)[0],
+                meets(pd.DataFrame({k: v[0] for k, v in found.columns().items()}), goal.mcse),
                 (found.lower[0] <= truth) & (truth <= found.upper[0]),
             ),
         }

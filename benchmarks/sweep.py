@@ -25,7 +25,7 @@ from common import (
 )
 from threadpoolctl import threadpool_limits
 
-from simstudy.execution.opening import open_study
+from simstudy.studyfile.loader import open_study
 
 ROUNDS = 3
 SHORT, LONG = 2, 42

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+MOST_LISTED = 5
+
 
 class InputError(ValueError):
     """A file, an option or a folder is not what it should be. The command exits with 2."""
@@ -44,3 +46,10 @@ def require_extra(module: str, extra: str) -> None:
         raise InputError(
             f"this needs the '{extra}' extra; in simstudy's folder, run: pip install \".[{extra}]\""
         )
+
+
+def listed(names: Iterable[str]) -> str:
+    """Join the first few distinct names, and say how many more there are."""
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - MOST_LISTED:,} more" if len(distinct) > MOST_LISTED else ""
+    return ", ".join(distinct[:MOST_LISTED]) + more

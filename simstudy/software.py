@@ -10,7 +10,7 @@ import scipy
 from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_info
 
-from simstudy.model.syntax import behaviour
+from simstudy.model.fingerprints import behaviour
 from simstudy.model.usage import Machine
 from simstudy.model.values import digest
 

@@ -9,15 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis.current import CELL
-from simstudy.analysis.frames import IS_RATE, METHOD, SCENARIO, Analysis, exported
-from simstudy.analysis.gaps import listed
-from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured, numbers_of
-from simstudy.analysis.naming import measure_called
-from simstudy.analysis.reference import Published, read_reference
-from simstudy.errors import InputError
+from simstudy.analysis.analysis import Analysis
+from simstudy.analysis.measuring import measurable, measured
+from simstudy.errors import InputError, listed
 from simstudy.model.manifest import METRICS
 from simstudy.model.matching import matching
+from simstudy.stats.columns import CELL, ESTIMATE, IS_RATE, MEASURE, METHOD, SCENARIO, exported
+from simstudy.stats.naming import measure_called
+from simstudy.stats.reference import Published, read_reference, z_score
 
 FAMILY_ERROR = 0.01
 MAX_NAMED = 6
@@ -86,35 +85,13 @@ class Comparison:
         return self.verdict
 
 
-def z_score(ours: Any, theirs: Published, half_unit: float) -> float:
-    """`ours` has `mean`, `sd`, `n_used` and IS_RATE.
-
-    For a measure, `sd` is what gives its Monte Carlo error as if it were a mean. A published value
-    that gives only its replications is taken to have our SD.
-    """
-    mean = float(theirs.mean or 0)
-    distance = abs(ours["mean"] - mean)
-    count = theirs.replications or ours["n_used"]
-    sd = theirs.mcse and theirs.mcse * math.sqrt(count) if theirs.sd is None else theirs.sd
-    # The larger SD, since a small sample of a skewed metric often has far too small a one.
-    larger = max(ours["sd"], sd or 0)
-    if ours[IS_RATE]:
-        larger = max(
-            larger, math.sqrt(max(mean * (1 - mean), 0)), ours["mcse"] * ours["n_used"] ** 0.5
-        )
-    if theirs.is_exact:
-        excess, error = distance - 1e-12 * abs(mean), larger / math.sqrt(ours["n_used"])
-    else:
-        excess, error = distance - half_unit, larger * math.sqrt(1 / ours["n_used"] + 1 / count)
-    return 0.0 if excess <= 0 else float(excess / error) if error else math.inf
-
-
 def _ours(analysis: Analysis, measure: str, metric: str) -> dict[tuple[int, int], Any]:
     if measure == "mean" and metric in analysis.metrics:
-        frame = analysis.cells[analysis.cells["metric"] == metric]
+        frame = analysis.means[analysis.means["metric"] == metric]
     else:
         frame = measured(analysis, measure, [metric]).dropna(subset=ESTIMATE)
-        frame = frame.assign(mean=frame[ESTIMATE], sd=frame["mcse"] * frame["n_used"] ** 0.5)
+        frame = frame.assign(sd=frame["mcse"] * frame["n_used"] ** 0.5)
+    frame = frame.rename(columns={ESTIMATE: "mean"})
     columns = ["mean", "sd", "mcse", "n_used", "n_not_converged", IS_RATE]
     return dict(frame.set_index([SCENARIO, METHOD])[columns].to_dict("index"))
 
@@ -128,7 +105,7 @@ def _subject(analysis: Analysis, path: Path, row: Published) -> tuple[str, str] 
     metrics = analysis.terms or analysis.metrics
     if row.metric:
         spellings = analysis.manifest.spellings[METRICS]
-        metrics = list(map(str, matching(row.metric, numbers_of(analysis), spellings)))
+        metrics = list(map(str, matching(row.metric, measurable(analysis), spellings)))
     if len(metrics) > 1:
         raise InputError(f"{path}, line {row.line}: several metrics match this row; name one")
     return (measure, metrics[0]) if metrics else f"metric {row.metric[:40]}"

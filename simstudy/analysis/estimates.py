@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import needs
-from simstudy.analysis.blocks import blocks
-from simstudy.analysis.frames import METHOD, SCENARIO, Analysis, exported
-from simstudy.analysis.measuring import LOWER, UPPER
-from simstudy.analysis.values import Selection, Values
-from simstudy.model.rows import FIELDS, NOT_CONVERGED, OK, VALUE, field_key
+from simstudy.analysis.analysis import Analysis
+from simstudy.model.rows import NOT_CONVERGED, OK, TERM_FIELDS
+from simstudy.stats import needs
+from simstudy.stats.columns import LOWER, METHOD, SCENARIO, UPPER, cell_positions, exported
+from simstudy.stats.table import blocks
+from simstudy.stats.values import Selection, Values
 
 CENTILE, COVERS, TRUTH = "(centile)", "(covers)", "(truth)"
 MOST_INTERVALS = 400
@@ -16,20 +16,20 @@ MOST_INTERVALS = 400
 
 def estimates(analysis: Analysis) -> pd.DataFrame:
     """Return a row for each term of each fit. One that failed is there, and blank."""
-    terms = analysis.terms
-    has_levels = any(VALUE + field_key("level", term) in analysis.current.values for term in terms)
-    shown = [*FIELDS[1:], *["level"] * has_levels, "truth"]
+    terms, rows, counts = analysis.terms, analysis.rows, analysis.counts.stored
+    has_levels = any(("level", term) in rows.keys for term in terms)
+    shown = [*TERM_FIELDS[1:], *["level"] * has_levels, "truth"]
     names = {f"({name})": name for name in ("term", "estimate", *shown)}
-    pieces, is_shown = [], analysis.is_shown(terms)
-    statuses = analysis.current.notes["status"].to_numpy()
-    for cells, some in blocks(analysis.counts, terms):
-        values = analysis.values(cells, some)
+    pieces, is_shown = [], analysis.is_returned(terms)
+    statuses = rows.outcomes["status"].to_numpy()
+    for cells, some in blocks(counts, terms):
+        values = Values(rows, counts, cells, some)
         of_rows = values.estimate.index.to_numpy()
         down, across = np.nonzero(is_shown[:, pd.Index(terms).get_indexer(some)][of_rows])
         fields = {"estimate": values.estimate} | {name: values.field(name) for name in shown}
-        status = statuses[values.column("note")[down]]
+        status = statuses[values.column("outcome")[down]]
         status[(status == NOT_CONVERGED) & ~values.is_unconverged[down, across]] = OK
-        piece = analysis.places(of_rows[down]).assign(
+        piece = cell_positions(of_rows[down], rows.n_methods).assign(
             replication=values.column("replication")[down],
             status=status,
             **{"(term)": np.array(some)[across]},
@@ -37,11 +37,7 @@ def estimates(analysis: Analysis) -> pd.DataFrame:
         )
         pieces.append(piece)
     columns = ["scenario", "method", "replication", *names, "status"]
-    whole = (
-        pd.concat(pieces)[columns]
-        if pieces
-        else analysis.places(analysis.counts[:0]).reindex(columns=columns)
-    )
+    whole = pd.concat(pieces or [cell_positions(counts[:0], 1)]).reindex(columns=columns)
     ordered = analysis.named(whole).sort_values([SCENARIO, METHOD, "replication"], kind="stable")
     return exported(ordered.reset_index(drop=True), names)
 
@@ -53,13 +49,12 @@ def truths(analysis: Analysis) -> pd.DataFrame:
         groups = values.truth.groupby(level=0)
         return {LOWER: groups.min(), UPPER: groups.max()}
 
-    if "truths" not in analysis.remembered:
-        wide = analysis.gathered(analysis.terms, {LOWER: np.nan, UPPER: np.nan}, compute)
-        groups = analysis.long(analysis.terms, wide, ~np.isnan(wide[LOWER])).groupby(
-            [SCENARIO, "metric"], sort=False
-        )
-        analysis.remembered["truths"] = groups.agg({LOWER: "min", UPPER: "max"}).reset_index()
-    return analysis.remembered["truths"]
+    def ranges() -> pd.DataFrame:
+        cells = analysis.by_cell(analysis.terms, {LOWER: np.nan, UPPER: np.nan}, compute)
+        groups = cells.dropna(subset=LOWER).groupby([SCENARIO, "metric"], sort=False)
+        return groups.agg({LOWER: "min", UPPER: "max"}).reset_index()
+
+    return analysis.remembered("truths", ranges)
 
 
 def truths_table(analysis: Analysis) -> pd.DataFrame:
@@ -79,9 +74,9 @@ def ranked_intervals(
 
     Where the truth varies, they are given less the truth.
     """
-    pieces = []
-    for cells, _ in blocks(analysis.counts, [term]):
-        every = analysis.values(cells, [term], selection)
+    pieces, counts = [], analysis.counts.stored
+    for cells, _ in blocks(counts, [term]):
+        every = Values(analysis.rows, counts, cells, [term], selection)
         values, _ = needs.usable(every, [needs.INTERVAL, needs.TRUTH], {"level": level})
         lower, upper = values.interval(level)
         # An interval that comes with no estimate is ranked by its middle.
@@ -100,5 +95,5 @@ def ranked_intervals(
             ranks = np.unique(np.linspace(0, len(order) - 1, MOST_INTERVALS).round().astype(int))
             picked = some.iloc[order[ranks]].drop(columns="value").reset_index(drop=True)
             picked[CENTILE], picked[COVERS] = 100 * (ranks + 0.5) / len(order), covers[order[ranks]]
-            pieces.append(picked.join(analysis.places(np.full(len(ranks), cell))))
+            pieces.append(picked.join(cell_positions(np.full(len(ranks), cell), every.n_methods)))
     return analysis.named(pd.concat(pieces)) if pieces else pd.DataFrame()

@@ -1,5 +1,6 @@
-"""A study's rows as users see them."""
+"""A study's rows as users see them, and the times of its fits. Both take bounded memory."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,29 +8,29 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.analysis.frames import ROW_COLUMNS, Analysis, free_name, without_positions
-from simstudy.analysis.values import diagnostic_names
-from simstudy.model.rows import VALUE
+from simstudy.analysis.analysis import Analysis
+from simstudy.model.rows import VALUE, Columns, Key, with_caveat
 from simstudy.numeric import Array
-from simstudy.store.sorting import Columns
+from simstudy.stats.columns import ROW_COLUMNS, cell_positions, free_name, without_positions
+from simstudy.stats.values import diagnostic_names
 
 
 def replications(analysis: Analysis) -> Iterator[pd.DataFrame]:
-    """Yield them in order, in at least one piece, each of a bounded size."""
-    current, manifest = analysis.current, analysis.manifest
-    places = analysis.places(np.arange(len(analysis.counts)))
+    """Yield the rows of replications.parquet in order, in at least one piece of bounded size."""
+    current, manifest, counts = analysis.rows, analysis.manifest, analysis.counts.stored
+    places = cell_positions(np.arange(len(counts)), current.n_methods)
     front = without_positions(analysis.named(places))
     starts = pa.array([f"{manifest.cell(s, m)}-" for s, m in places.to_numpy().tolist()])
-    notes = current.notes
-    statuses = pd.Series(notes["status"], dtype=str)
-    texts = zip(notes["error"], notes["warnings"], strict=True)
-    messages = pd.Series(["; ".join(filter(None, pair)) for pair in texts], dtype=str)
+    statuses = pd.Series(current.outcomes["status"], dtype=str)
+    texts = current.outcomes[["error", "warnings", "caveat"]].itertuples(index=False)
+    pairs = ([error, with_caveat(warnings, caveat)] for error, warnings, caveat in texts)
+    messages = pd.Series(["; ".join(filter(None, pair)) for pair in pairs], dtype=str)
     numbers = np.array([run["run"] for run in current.runs], np.int32)
 
-    reported = diagnostic_names(current)
-    taken = {*ROW_COLUMNS, *front, *reported}
-    metrics = _by_free_name({m: VALUE + m for m in analysis.metrics}, "metric", taken)
-    reported = _by_free_name(reported, "reported", {*ROW_COLUMNS, *front, *metrics})
+    diagnostics = diagnostic_names(current)
+    taken = {*ROW_COLUMNS, *front, *diagnostics}
+    metrics = _by_free_name({m: (VALUE, m) for m in analysis.metrics}, "metric", taken)
+    diagnostics = _by_free_name(diagnostics, "reported", {*ROW_COLUMNS, *front, *metrics})
 
     def shown(rows: Columns) -> pd.DataFrame:
         def at(texts: pd.Series, index: Array) -> pd.Series:
@@ -41,23 +42,47 @@ def replications(analysis: Analysis) -> Iterator[pd.DataFrame]:
             "id": ids.to_pandas(),
             **{name: at(front[name], rows["cell"]) for name in front},
             "replication": rows["replication"],
-            **{name: rows[stored] for name, stored in metrics.items()},
-            "status": at(statuses, rows["note"]),
-            "message": at(messages, rows["note"]),
+            **{name: rows[key] for name, key in metrics.items()},
+            "status": at(statuses, rows["outcome"]),
+            "message": at(messages, rows["outcome"]),
             "seconds": rows["seconds"],
             "run": numbers[rows["run"]],
         }
-        for name, stored in reported.items():
-            is_whole = current.reported[stored]
-            columns[name] = pd.Series(rows[stored]).astype("Int64" if is_whole else float)
+        for name, key in diagnostics.items():
+            is_whole = current.diagnostics[key[1]]
+            columns[name] = pd.Series(rows[key]).astype("Int64" if is_whole else float)
         return pd.DataFrame(columns)
 
-    names = ["cell", "replication", "note", "seconds", "run", *metrics.values(), *reported.values()]
-    if not analysis.n_rows:
-        yield shown(current.rows.read(analysis.counts[:0], analysis.counts[:0], names))
-    yield from map(shown, analysis.stream(*names))
+    names: list[str | Key] = ["cell", "replication", "outcome", "seconds", "run"]
+    names += [*metrics.values(), *diagnostics.values()]
+    if not analysis.counts.n_rows:
+        yield shown(current.read(counts[:0], counts[:0], names))
+    yield from map(shown, current.stream(*names))
 
 
-def _by_free_name(columns: dict[str, str], prefix: str, taken: set[str]) -> dict[str, str]:
+def _by_free_name(columns: dict[str, Key], prefix: str, taken: set[str]) -> dict[str, Key]:
     every = {*taken, *columns}
     return {free_name(k, prefix, every) if k in taken else k: v for k, v in columns.items()}
+
+
+def times(analysis: Analysis, cells: Array | None = None) -> pd.DataFrame:
+    """Return each method's `median` and `mean` seconds, to a microsecond, over `cells` or all.
+
+    A fit that failed has no time.
+    """
+    counts: dict[int, pd.Series] = defaultdict(lambda: pd.Series(dtype=int))
+    for rows in analysis.rows.stream("cell", "outcome", "seconds"):
+        is_timed = ~analysis.rows.is_failed[rows["outcome"]]
+        if cells is not None:
+            is_timed &= np.isin(rows["cell"], cells)
+        microseconds = pd.Series(np.rint(rows["seconds"][is_timed] * 1e6).astype(int))
+        for method, some in microseconds.groupby(rows["cell"][is_timed] % len(analysis.methods)):
+            counts[method] = counts[method].add(some.value_counts(), fill_value=0)
+    found = {method: _median_and_mean(each.sort_index()) for method, each in counts.items()}
+    return pd.DataFrame(found, ["median", "mean"], dtype=float).T
+
+
+def _median_and_mean(counts: pd.Series) -> tuple[float, float]:
+    seconds, total = counts.index.to_numpy() / 1e6, counts.sum()
+    middle = np.searchsorted(counts.cumsum(), [(total + 1) // 2, total // 2 + 1])
+    return seconds[middle].mean(), seconds @ counts / total

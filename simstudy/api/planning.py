@@ -8,14 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.analysis.analysis import Analysis
 from simstudy.execution import planning
 from simstudy.execution.assignment import Assignment
-from simstudy.execution.opening import StoreSnapshot, StudySource, open_study
-from simstudy.execution.overrides import edits_to_keep, outlook
+from simstudy.execution.history import read_rows
+from simstudy.execution.overrides import edits_to_keep, plan_with_offers
 from simstudy.execution.ownership import folder_for
 from simstudy.execution.pilot import pilot
 from simstudy.model import limits
-from simstudy.model.manifest import Manifest
+from simstudy.model.manifest import Derived
+from simstudy.store.current import CurrentRows
+from simstudy.studyfile.loader import StudySource, open_study
+
+# benchmarks/scale.py holds these figures against real folders.
+# The libraries, and the pieces of rows that are in memory at once.
+BASE_BYTES = 600e6
+BYTES_FOR_A_ROW_OF_A_CELL = 50
+BYTES_FOR_A_LINE_OF_THE_SUMMARY = 2000
+# A row is both in the store and in replications.parquet.
+DISK_BYTES_FOR_A_ROW, DISK_BYTES_FOR_A_NUMBER = 28, 16
+REPORT_BYTES = 3e6
 
 
 @dataclass(frozen=True)
@@ -85,50 +97,27 @@ def plan(
     loaded = open_study(study, replications=replications, seed=seed)
     notes = list(loaded.notes)
     folder, _ = folder_for(loaded, out, notes.append)
-    snapshot, assignment = StoreSnapshot.of(folder), Assignment.of(loaded.manifest)
-    analysis = snapshot.analysis(snapshot.manifest_of(loaded))
-    if declared := edits_to_keep(loaded, analysis, is_asked=False):
-        kept = [*analysis.manifest.history.kept, *declared]
-        analysis = snapshot.analysis(analysis.manifest.with_history(kept=kept))
-    notes += outlook(loaded, folder, analysis, assignment)
-    stands = planning.standing(analysis, assignment)
-    stored, to_compute = stands.sound + stands.timed_out, stands.to_compute
+    rows, everything = read_rows(loaded, folder), Assignment.of(manifest := loaded.manifest)
+    if declared := edits_to_keep(loaded, rows, is_asked=False):
+        kept = [*rows.manifest.history.kept, *declared]
+        rows = CurrentRows(rows.snapshot, rows.manifest.with_history(kept=kept))
+    notes += plan_with_offers(loaded, rows, everything)
+    counts = planning.assigned_counts(rows, everything)
+    stored, to_compute = counts.sound + counts.timed_out, counts.to_compute
     sample = pilot(loaded, np.flatnonzero(to_compute).tolist(), notes)
-    seconds = sample.seconds * to_compute / len(analysis.methods)
-    for rows in planning.stale_rows(analysis, assignment):
-        saved = rows["seconds"] * rows["can_be_scored"]
-        np.subtract.at(seconds, rows["cell"] // len(analysis.methods), saved)
+    seconds = sample.seconds * to_compute / rows.n_methods
+    for some in planning.stale_rows(rows):
+        saved = some["seconds"] * some["can_be_scored"]
+        np.subtract.at(seconds, some["cell"] // rows.n_methods, saved)
     seconds = seconds.clip(min=0)
-    width = max(sample.width, *map(len, analysis.current.metrics))
-    limits.check_size(loaded.manifest.most_rows, width)
-    if to_compute.any() and not isinstance(loaded.manifest.replications, int):
+    width = max(sample.width, *map(len, rows.metrics_of))
+    limits.check_size(manifest.most_rows, width)
+    if to_compute.any() and not isinstance(manifest.replications, int):
         notes.append("This is up to the next checkpoint; a precision run may then go on.")
-    table = analysis.levels.assign(stored=stored, to_compute=to_compute, seconds=seconds)
-    return Plan(
-        table,
-        notes,
-        float(seconds.sum()),
-        sample.memory,
-        _driver_memory(loaded.manifest, width),
-        max(_disk(loaded.manifest, width, sample.estimate_bytes), folder.size()),
-    )
-
-
-# The libraries, and the pieces of rows that are in memory at once.
-BASE_BYTES = 600e6
-BYTES_FOR_A_ROW_OF_A_CELL = 50
-BYTES_FOR_A_LINE_OF_THE_SUMMARY = 2000
-# A row is both in the store and in replications.parquet.
-DISK_BYTES_FOR_A_ROW, DISK_BYTES_FOR_A_NUMBER = 28, 16
-REPORT_BYTES = 3e6
-
-
-def _driver_memory(manifest: Manifest, width: int) -> float:
-    n_cells = len(manifest.scenarios) * len(manifest.methods)
-    largest_cell = manifest.most_replications * BYTES_FOR_A_ROW_OF_A_CELL
-    return BASE_BYTES + largest_cell + n_cells * width * BYTES_FOR_A_LINE_OF_THE_SUMMARY
-
-
-def _disk(manifest: Manifest, width: int, estimate_bytes: float) -> float:
-    row = DISK_BYTES_FOR_A_ROW + width * DISK_BYTES_FOR_A_NUMBER + estimate_bytes
-    return REPORT_BYTES + manifest.most_rows * row
+    table = Analysis(rows, Derived()).levels
+    table = table.assign(stored=stored, to_compute=to_compute, seconds=seconds)
+    memory = BASE_BYTES + manifest.most_replications * BYTES_FOR_A_ROW_OF_A_CELL
+    memory += len(manifest.is_excluded) * width * BYTES_FOR_A_LINE_OF_THE_SUMMARY
+    row_bytes = DISK_BYTES_FOR_A_ROW + width * DISK_BYTES_FOR_A_NUMBER + sample.estimate_bytes
+    disk = max(REPORT_BYTES + manifest.most_rows * row_bytes, folder.size())
+    return Plan(table, notes, float(seconds.sum()), sample.memory, memory, disk)

@@ -1,23 +1,29 @@
 """One stored replication, run again in this process from the folder's copy of the study."""
 
+import operator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from simstudy import terminal
-from simstudy.analysis.frames import Analysis
 from simstudy.errors import InputError
-from simstudy.execution.opening import StoreSnapshot, open_study
-from simstudy.model.batch import Batch
+from simstudy.execution.checks.comparing import (
+    STATUS,
+    CheckedRow,
+    checked_rows,
+    differing,
+    run_alone,
+    stored_rows,
+)
+from simstudy.model.batch import Check, Span
 from simstudy.model.manifest import STUDY_FILE, Manifest
-from simstudy.model.rows import BY_POSITION, VALUE, Row
+from simstudy.model.rows import label_of
+from simstudy.store.current import CurrentRows
 from simstudy.store.folder import Folder
-from simstudy.studyfile.study import Study
+from simstudy.store.snapshot import StoreSnapshot
+from simstudy.studyfile.loader import open_study
 from simstudy.worker.process import HASH_SEED
 from simstudy.worker.replication import replicator
-from simstudy.worker.supervisor import Supervisor
 
 
 @dataclass(frozen=True)
@@ -87,86 +93,44 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     ((100, 2), True)
     """
     opened = Folder(folder, terminal.say)
-    history = opened.manifest().history  # This refuses a foreign folder before any code in it runs.
+    history = opened.manifest_and_runs()[0].history  # This refuses a folder that is not ours.
     # The code may open files beside its own, which stayed where they were.
     homes = {name: (opened.path / path).resolve() for name, path in history.homes.items()}
     homes = {name: path for name, path in homes.items() if path.exists()}
     study = open_study(opened.study / STUDY_FILE, homes=homes)
-    scenario, method, replication = _locate(study.manifest, row_id)
-    label = study.program.methods[method].label
-    description = f"{label} at {study.manifest.name_of(scenario)}, replication {replication}"
-    snapshot = StoreSnapshot.of(opened)
-    history = opened.manifest_and_runs()[0].history
-    analysis = snapshot.analysis(study.manifest.model_copy(update={"history": history}))
-    status, stored = _stored_row(analysis, scenario * len(analysis.methods) + method, replication)
+    manifest = study.manifest.model_copy(update={"history": history})
+    place = scenario, method, replication = _locate(manifest, row_id)
+    label = manifest.methods[method].label
+    description = f"{label} at {manifest.name_of(scenario)}, replication {replication}"
+    exempt = {key for _, each, key in history.unrepeatable if each == manifest.methods[method].key}
 
-    outcome, equal = None, None
-    notes: list[str] = []
-    if status:
-        with Supervisor(study.program) as supervisor:
-            batch = Batch.of_one(scenario, (method,), replication)
-            report = supervisor.run_whole(batch, {scenario: study.scenarios[scenario]})
-        (made,) = report.rows
-        numbers = made.columns()
-        values = {key: float(numbers[VALUE + key][0]) for key in made.kind.values}
-        outcome = Row(
-            method, replication, made.kind.status, warnings=made.kind.warnings, values=values
-        )
-        exempt = {
-            name
-            for _, key, name in history.unrepeatable
-            if key == study.program.methods[method].key
-        }
-        compared = [key for key in values if _label(study, key) not in (*exempt, BY_POSITION)]
-        then = {key: stored.get(_label(study, key), np.nan) for key in compared}
-        equal = _is_same(outcome, status, then)
-        # Only a replication that came to its end is timed.
-        if not report.timings and not force:
-            notes = [report.output.strip(), "So it was not run in this process; `force` does that."]
-            return Replay(description, None, None, None, outcome.status, {}, "", [], equal, notes)
+    def have_same_bits(first: CheckedRow, second: CheckedRow) -> bool:
+        keys = differing(first.results, second.results, operator.eq)
+        return first.status == second.status and exempt.issuperset(keys)
+
+    stored = CurrentRows(StoreSnapshot.of(opened), manifest, scenario)
+    then = dict(stored_rows(stored, Span.of_one(scenario, (method,), replication))).get(place)
+    there, equal, notes = None, None, list[str]()
+    if then:
+        update = run_alone(study, place, Check())
+        there = dict(checked_rows(manifest, update.rows[0]))[place]
+        equal = have_same_bits(then, there)
+        if update.rows[0].kind.stage and not force:
+            notes = [update.output.strip(), "So it was not run in this process; `force` does that."]
+            return Replay(description, None, None, None, there.status, {}, "", [], equal, notes)
 
     with replicator(study.program, study.scenarios[scenario], [method]) as replicate:
         trace = replicate.run(replication)
-    (here,) = trace.rows
-    if outcome and not _is_same(
-        outcome, here.status, {k: here.values.get(k, np.nan) for k in compared}
-    ):
+    here = CheckedRow.of(manifest, trace.rows[0], trace.rows[0].numbers)
+    if there and not have_same_bits(there, here):
         notes.append(
             "The status and values are a runner's. In this process they came out differently, "
             f"as they may if the code loops over a set; start with PYTHONHASHSEED={HASH_SEED}."
         )
-    outcome = outcome or here
-    return Replay(
-        description,
-        trace.data,
-        trace.truth,
-        trace.estimates.get(label),
-        outcome.status,
-        {_label(study, key): value for key, value in outcome.values.items()},
-        outcome.warnings,
-        trace.errors,
-        equal,
-        notes,
-    )
-
-
-def _stored_row(analysis: Analysis, cell: int, replication: int) -> tuple[str, dict[str, float]]:
-    """Return the row's status, or empty text if there is none, and its values by label."""
-    names = ["note", *analysis.current.values]
-    row = analysis.current.rows.at(cell, np.array([replication]), names)
-    if not len(row["note"]):
-        return "", {}
-    values = {name.removeprefix(VALUE): float(row[name][0]) for name in names[1:]}
-    return analysis.current.notes["status"][row["note"][0]], values
-
-
-def _label(study: Study, key: str) -> str:
-    return next((metric.label for metric in study.program.metrics if metric.key == key), key)
-
-
-def _is_same(row: Row, status: str, values: dict[str, float]) -> bool:
-    ours = [row.values[key] for key in values]
-    return row.status == status and np.array_equal(ours, [*values.values()], equal_nan=True)
+    row = there or here
+    values = {label_of(key): number for key, number in row.results.items() if key[0] != STATUS}
+    made = trace.data, trace.truth, trace.estimates.get(label)
+    return Replay(description, *made, row.status, values, row.warnings, trace.errors, equal, notes)
 
 
 def _locate(manifest: Manifest, row_id: str) -> tuple[int, int, int]:

@@ -9,26 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from simstudy.analysis import remarks
+from simstudy.analysis.analysis import Analysis, open_analysis
 from simstudy.analysis.compare import Comparison, compare
-from simstudy.analysis.differences import differences
 from simstudy.analysis.estimates import estimates
-from simstudy.analysis.frames import Analysis, without_positions
-from simstudy.analysis.measuring import measures_table
+from simstudy.analysis.measuring import differences, measures_table, summary_table
 from simstudy.analysis.replications import replications
 from simstudy.analysis.theory import theory_table
-from simstudy.analysis.values import Selection
 from simstudy.errors import InputError
 from simstudy.execution import planning
 from simstudy.execution.assignment import Assignment
-from simstudy.execution.opening import read_later
-from simstudy.report import layout, page
+from simstudy.report import layout, page, remarks
 from simstudy.report.figures import contents
 from simstudy.report.outputs import ReportWriter, stale_output_remarks
 from simstudy.report.tables import formats
 from simstudy.report.tables.building import Names, tables
 from simstudy.report.tables.latex import as_latex
 from simstudy.report.tables.table import Table
+from simstudy.stats.columns import without_positions
+from simstudy.stats.values import Selection
 from simstudy.store.folder import Folder
 from simstudy.studyfile.nodes import from_python
 from simstudy.studyfile.schema import TableOptions
@@ -61,7 +59,15 @@ def load(folder: str | Path) -> "Results":
 
 def open_results(path: str | Path, say: Say) -> "Results":
     folder = Folder(path, say)
-    return Results(folder, read_later(folder, say))
+    manifest, runs = folder.manifest_and_runs()
+    anchored = Folder(folder.path.absolute(), say)  # The working folder may change meanwhile.
+
+    def read() -> Analysis:
+        if not anchored.is_ours():
+            raise InputError(f"{folder.path} has been moved or removed since it was loaded")
+        return open_analysis(anchored, manifest, runs)
+
+    return Results(folder, read)
 
 
 class Results:
@@ -119,7 +125,7 @@ class Results:
         It has the factors, `method`, `metric`, `mean`, `sd` and `median`; the Monte Carlo errors
         `mcse` and `sd_mcse`; and the counts `n_used`, `n_not_converged` and `n_failed`.
         """
-        return self._analysis.summary.copy()
+        return summary_table(self._analysis)
 
     @property
     def measures(self) -> pd.DataFrame:
@@ -154,15 +160,14 @@ class Results:
     @cached_property
     def complete(self) -> bool:
         """Whether every replication that was asked for is there, and none failed."""
-        stands = planning.standing(
-            self._analysis, self._asked or Assignment.of(self._analysis.manifest)
-        )
-        return bool(stands.sound.sum() == stands.asked.sum())
+        rows = self._analysis.rows
+        counts = planning.assigned_counts(rows, self._asked or Assignment.of(rows.manifest))
+        return bool(counts.sound.sum() == counts.asked.sum())
 
     @property
     def n_failed(self) -> int:
         """The number of rows whose fit or one of whose metrics failed."""
-        return self._analysis.n_failed
+        return self._analysis.counts.n_failed
 
     def table(
         self,
@@ -407,7 +412,7 @@ class Results:
     def remarks(self) -> list[str]:
         """Lines of text on what is missing, failed, did not converge or warned."""
         return [
-            *filter(None, [remarks.partial(self._analysis)]),
+            *filter(None, [remarks.partial(self._analysis.counts)]),
             *remarks.remarks(self._analysis),
             *stale_output_remarks(self._folder),
         ]
@@ -424,8 +429,8 @@ class Results:
         return "\n\n".join(map(formats.as_text, made))
 
     def __repr__(self) -> str:
-        analysis = self._analysis
-        return f"<Results of {analysis.manifest.name!r}: {analysis.n_rows:,} rows in {self.folder}>"
+        counts = self._analysis.counts
+        return f"<Results of {counts.manifest.name!r}: {counts.n_rows:,} rows in {self.folder}>"
 
     def _repr_html_(self) -> str:
         return page.fragment(self._analysis, self.verdict, self._report_writer.tables)

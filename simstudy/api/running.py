@@ -2,25 +2,27 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from simstudy import terminal
-from simstudy.analysis import gaps, remarks
-from simstudy.analysis.frames import Analysis
+from simstudy.analysis.analysis import Analysis
 from simstudy.api.results import Results
 from simstudy.execution import planning
 from simstudy.execution.assignment import Assignment, read_shard
-from simstudy.execution.backend_choice import choose
-from simstudy.execution.controller import Request, fill
+from simstudy.execution.backend_choice import choose_backend
+from simstudy.execution.controller import Request, compute_missing
 from simstudy.execution.finishing import finish
-from simstudy.execution.interrupts import Interrupts
-from simstudy.execution.opening import StudySource, open_study
 from simstudy.execution.overrides import Overrides
 from simstudy.execution.ownership import folder_for
 from simstudy.execution.slurm.chain import refuse_if_submitted
+from simstudy.model.manifest import Manifest
 from simstudy.model.matching import select
+from simstudy.report import gaps, remarks
+from simstudy.studyfile.loader import StudySource, open_study
 
 
 def run(
@@ -113,59 +115,57 @@ def run(
     0    10     100  0.3
     1  1000     100  0.0
     """
+    request = replace(
+        request_for(study, out, replications, seed, where, redo, method, keep, quiet),
+        shard=None if shard is None else read_shard(shard),
+        backend=choose_backend(workers, client, scheduler, cluster),
+        is_local=client is scheduler is cluster is None,
+    )
+    folder, say, is_shard = request.folder, request.say, shard is not None
+    if not is_shard:
+        refuse_if_submitted(folder)
+    with folder.writing(is_alone=not is_shard):
+        with ThreadPoolExecutor(1) as importer:
+            # Matplotlib takes seconds to import, so that is done while the workers compute.
+            load = partial(importer.submit, import_module, "simstudy.report.figures.plots")
+            draws = figures and not is_shard
+            rows = compute_missing(replace(request, meanwhile=load) if draws else request)
+        for line in [*remarks.first_failure(rows.counts), *gaps.constant_data(rows)]:
+            say(line)
+        if is_shard and not planning.is_filled(rows.counts, request.asked):
+            say(_after_shard(rows.manifest))
+            analysis = Analysis(rows, folder.derived())
+        else:
+            analysis = finish(request.study, rows, figures=figures, say=say)
+            if is_shard:
+                say(f"The shards are all done. Report: {folder.path / 'report.html'}")
+    return Results(folder, lambda: analysis, request.assignment)
+
+
+def request_for(
+    study: StudySource,
+    out: str | Path | None,
+    replications: int | Mapping[str, Any] | None,
+    seed: int | None,
+    where: Mapping[str, Any] | None,
+    redo: bool,
+    method: Any,
+    keep: bool,
+    quiet: bool,
+) -> Request:
+    """Load a study, and check the options that `run` and `submit` share."""
     say = terminal.voice(quiet=quiet)
     loaded = open_study(study, say, replications=replications, seed=seed)
     overrides = Overrides.of(loaded.manifest, redo=redo, keep=keep, method=method)
-    asked = assignment = Assignment.of(loaded.manifest, select(loaded.manifest, where or {}))
-    if shard is not None:
-        shard = read_shard(shard)
-        assignment = asked.for_shard(loaded.manifest, loaded.costs, shard)
-    backend = choose(workers, client, scheduler, cluster)
+    asked = Assignment.of(loaded.manifest, select(loaded.manifest, where or {}))
     folder, origin = folder_for(loaded, out, say)
-    if not shard:
-        refuse_if_submitted(folder)
     for note in loaded.notes:
         say(note)
-    with folder.writing(is_alone=not shard):
-        with ThreadPoolExecutor(1) as importer:
-
-            def load_plotting() -> None:
-                """Matplotlib takes seconds to import, so that is done while the workers compute."""
-                if figures and not shard:
-                    importer.submit(import_module, "simstudy.report.figures.plots")
-
-            analysis = fill(
-                Request(
-                    loaded,
-                    origin,
-                    assignment,
-                    shard and "{}/{}".format(*shard),
-                    folder,
-                    backend,
-                    is_local=client is scheduler is cluster is None,
-                    overrides=overrides,
-                    interrupts=Interrupts(),
-                    say=say,
-                    quiet=quiet,
-                    meanwhile=load_plotting,
-                )
-            )
-        if analysis.n_failed:
-            say(remarks.first_failure(analysis))
-        for line in gaps.constant_data(analysis):
-            say(line)
-        results = Results(folder, lambda: analysis, assignment)
-        if shard and not planning.is_filled(analysis, asked):
-            say(_after_shard(analysis))
-            return results
-        finish(loaded, analysis, folder, figures=figures, say=say)
-    if shard:
-        say(f"The shards are all done. Report: {folder.path / 'report.html'}")
-    return results
+    return Request(loaded, origin, asked, overrides, folder, say, quiet)
 
 
-def _after_shard(analysis: Analysis) -> str:
+def _after_shard(manifest: Manifest) -> str:
     line = "This shard has ended. The last one to end writes the report."
-    if isinstance(analysis.manifest.replications, int):
+    if isinstance(manifest.replications, int):
         return line
     return f"{line} If the precision is not met by then, run the shards again, without --redo."

@@ -7,22 +7,16 @@ from statistics import mean
 
 import pandas as pd
 
-from simstudy.analysis import remarks
-from simstudy.errors import RunError
-from simstudy.execution.opening import read_later
-from simstudy.execution.slurm import commands
 from simstudy.execution.slurm.chain import (
-    FINALISER,
-    FINALISER_TASKS,
     SHARD,
-    SHORT_WAIT_SECONDS,
-    Chain,
-    held_back,
+    jobs_of,
 )
-from simstudy.execution.slurm.commands import JobId, QueuedJob
+from simstudy.execution.slurm.commands import QueuedJob
+from simstudy.report import remarks
+from simstudy.store.current import count_rows
 from simstudy.store.folder import Folder
 from simstudy.store.heartbeats import Heartbeat
-from simstudy.store.log import end_of_log
+from simstudy.store.snapshot import StoreSnapshot
 from simstudy.terminal import duration
 
 
@@ -100,63 +94,21 @@ def status(folder: str | Path) -> Status:
     """
     notes: list[str] = []
     opened = Folder(folder, notes.append)
-    read = read_later(opened, notes.append)
-    chain = Chain.of(opened)
-    beats = opened.heartbeats.recent()
-    try:
-        jobs = _jobs(chain, beats)
-        notes += _news(chain, jobs) if chain else []
-    except RunError as error:
-        jobs = []
-        notes.append(f"The jobs cannot be listed: {error}")
+    (manifest, runs), beats = opened.manifest_and_runs(), opened.heartbeats.recent()
+    jobs, on_jobs = jobs_of(opened, (job for beat in beats for job in beat.worker_jobs))
     # The rows come last, so that they are complete if the jobs were seen to have ended.
-    analysis = read()
+    counts = count_rows(StoreSnapshot.of(opened).without_later_runs(runs), manifest)
     n_waiting = sum(job.state == "PENDING" and job.name.endswith(SHARD) for job in jobs)
     return Status(
-        n_done=analysis.n_rows - analysis.n_failed,
-        n_failed=analysis.n_failed,
-        n_missing=int(analysis.ends.sum()) - analysis.n_rows,
-        n_given_up=analysis.n_wanted - int(analysis.ends.sum()),
+        n_done=counts.n_rows - counts.n_failed,
+        n_failed=counts.n_failed,
+        n_missing=int(counts.due.sum()) - counts.n_rows,
+        n_given_up=counts.n_asked - int(counts.due.sum()),
         n_running=len(beats),
         seconds_left=_seconds_left(beats, n_waiting),
         jobs=pd.DataFrame(map(astuple, jobs), columns=[each.name for each in fields(QueuedJob)]),
-        notes=[*remarks.failures(analysis), *notes],
+        notes=[*remarks.failures(counts), *notes, *on_jobs],
     )
-
-
-def _jobs(chain: Chain | None, beats: list[Heartbeat]) -> list[QueuedJob]:
-    if chain and chain.may_have_jobs:
-        return sorted(chain.jobs(SHORT_WAIT_SECONDS), key=lambda job: int(job.id))
-    workers = {JobId.parse(job) for beat in beats for job in beat.worker_jobs}
-    return [
-        job
-        for cluster in sorted({worker.cluster for worker in workers})
-        for job in commands.queue(cluster, SHORT_WAIT_SECONDS)
-        if JobId(job.id, cluster) in workers
-    ]
-
-
-def _news(chain: Chain, jobs: list[QueuedJob]) -> list[str]:
-    submission, last = chain.submission, chain.submission.last_round()
-    later = [run for run in chain.folder.runs.read() if "submitted_by" not in run][-1:]
-    if [run["id"] for run in later] != [submission.record.run] and not jobs:
-        return []  # A run has taken over since.
-    if ending := submission.ending():
-        return [ending]
-    if not (chain.is_at_home and last):
-        return []
-    finaliser_logs = [
-        chain.log(number, FINALISER, task)
-        for number in (last.number - 1, last.number)
-        for task in FINALISER_TASKS
-    ]
-    logs = [end_of_log(log) for log in finaliser_logs if log.exists()][-1:]
-    if not any(job.name.endswith(FINALISER) for job in jobs):
-        gone = "No closing job is left, so no report will come. Submit the study again."
-        return [gone, *(logs or chain.failures(last, jobs))]
-    if any(job.name == chain.name(last.number, FINALISER) for job in jobs):
-        return [*held_back(jobs), *chain.failures(last, jobs)]
-    return logs  # The round has yet to be submitted.
 
 
 def _seconds_left(beats: list[Heartbeat], n_waiting: int) -> float | None:

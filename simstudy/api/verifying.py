@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simstudy import terminal
-from simstudy.analysis import remarks
-from simstudy.execution.backend_choice import choose
-from simstudy.execution.opening import read_later
+from simstudy.analysis.analysis import open_analysis
+from simstudy.execution.backend_choice import choose_backend
 from simstudy.execution.verification.archive import archived_study
 from simstudy.execution.verification.outputs import (
     derived_problems,
@@ -14,6 +13,7 @@ from simstudy.execution.verification.outputs import (
     output_problems,
 )
 from simstudy.execution.verification.rows import recompute_rows
+from simstudy.report import remarks
 from simstudy.store.folder import Folder
 
 MOST_SHOWN = 20
@@ -87,20 +87,20 @@ def verify(
     >>> print(simstudy.verify("checked", quiet=True))
     Verified: the outputs follow from the rows, and 10 of 200 rows were computed again.
     """
-    backend, say = choose(workers, None, None, None), terminal.voice(quiet=quiet)
+    backend, say = choose_backend(workers), terminal.voice(quiet=quiet)
     problems: list[str] = []
     notes: list[str] = []
     opened = Folder(Path(folder).expanduser().absolute(), problems.append)
-    analysis, n_checked = read_later(opened, problems.append)(), 0
-    notes += filter(None, [remarks.partial(analysis)])
-    if not analysis.n_rows:
+    analysis, n_checked = open_analysis(opened, *opened.manifest_and_runs()), 0
+    notes += filter(None, [remarks.partial(analysis.counts)])
+    if not analysis.counts.n_rows:
         problems.append("The folder has no rows.")
     with archived_study(opened, analysis.manifest, problems, notes, say) as study:
         if study:
             n_checked = recompute_rows(
-                study, analysis, backend, problems, notes, every_row=every_row, quiet=quiet
+                study, analysis.rows, backend, problems, notes, every_row=every_row, quiet=quiet
             )
             problems += derived_problems(study, analysis)
     problems += output_problems(opened, analysis)
     notes += foreign_outputs(opened)
-    return Verification(list(dict.fromkeys(problems)), notes, n_checked, analysis.n_rows)
+    return Verification(list(dict.fromkeys(problems)), notes, n_checked, analysis.counts.n_rows)

@@ -13,13 +13,13 @@ from simstudy.experiment import Experiment
 from simstudy.functions import Function
 from simstudy.model.labels import format_call
 from simstudy.model.values import written
+from simstudy.stats.measures import MEASURES
 from simstudy.studyfile import bundled
-from simstudy.studyfile.loader import load_study
+from simstudy.studyfile.loader import open_study
 from simstudy.studyfile.resolver import FACTOR_LEADING, LEADING
 from simstudy.studyfile.schema import StudyFile
 from simstudy.studyfile.signatures import REQUIRED, Signature
 from simstudy.studyfile.yamlfile import read_yaml
-from simstudy.terminal import say
 
 SCHEMA_FILE = "study.schema.json"
 
@@ -32,7 +32,7 @@ def init(name: str, folder: Path) -> Path:
     """Copy a bundled study and its files into `folder`. Returns the study file."""
     if (source := bundled.studies().get(name.lower())) is None:
         raise InputError(unknown("bundled study", name, bundled.studies()))
-    study = load_study(source, bundled.CATALOG, {}, {}, say)
+    study = open_study(source)
     header = f"# yaml-language-server: $schema={SCHEMA_FILE}\n".encode()
     files = {source.name: header + source.read_bytes(), SCHEMA_FILE: json_schema().encode()}
     files |= study.copies
@@ -53,7 +53,7 @@ def listing() -> Iterator[str]:
     for name, path in bundled.studies().items():
         yield _entry(name, re.split(r"(?<=\.)\s", read_yaml(path).plain()["description"])[0])
     yield "\nMeasures"
-    yield from (_described(k, f, ("values",)) for k, f in bundled.CATALOG.measures.items())
+    yield from (_described(k, f, ("values",)) for k, f in MEASURES.items())
     for name, target in bundled.EXPERIMENTS.items():
         experiment: Experiment = pkgutil.resolve_name(target)
         yield f"\nExperiment {name}, with its factors"

@@ -28,6 +28,8 @@ class Backlog:
         self.lines: list[deque[Span]] = [deque(), deque(), deque()]
         self.proven: set[Cell] = set()
         """The cells with a fit that did not fail. The others get only their trial."""
+        self.dropped: set[int] = set()
+        """The methods whose work is no longer wanted."""
         self._held: dict[int, list[Span]] = defaultdict(list)
         self._ranks: dict[int, dict[tuple[int, int], int | None]] = defaultdict(dict)
         """Each scenario's methods and replications that are PUT_OFF or, with None, dropped."""
@@ -68,6 +70,7 @@ class Backlog:
             self._add_ordinary(part)
 
     def _add_ordinary(self, span: Span) -> None:
+        span = replace(span, methods=tuple(m for m in span.methods if m not in self.dropped))
         for is_doubtful, part in _split(span, self._is_doubtful):
             self.lines[DOUBTFUL if is_doubtful else READY].append(part)
 

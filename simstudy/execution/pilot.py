@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.errors import RunError
 from simstudy.functions import call_with
-from simstudy.model.batch import Batch, Span
+from simstudy.model.batch import STAGE_WORDS, Batch, Span
 from simstudy.model.rows import DIGEST
 from simstudy.numeric import Array
 from simstudy.studyfile.study import Study
@@ -54,7 +54,7 @@ def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> Pilot:
             started, update = monotonic(), _sample(supervisor, study, index)
             for kind in (rows.kind for rows in update.rows):
                 failures |= dict.fromkeys(filter(None, [kind.message, *dict(kind.errors).values()]))
-                width = max(width, len(kind.values) + len({*kind.diagnostics} - {DIGEST}))
+                width = max(width, len({*kind.keys} - {DIGEST}))
             if n_rows := sum(map(len, update.rows)):
                 kept.append(sum(len(e) for rows in update.rows for e in rows.estimates) / n_rows)
             for _, count, seconds in update.timings:
@@ -65,7 +65,7 @@ def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> Pilot:
                 timed[index] = update.running_seconds
                 notes.append(
                     f"The pilot was stopped at {study.manifest.name_of(index)}, where "
-                    f"{update.running.stage} took over {LONGEST_STEP_SECONDS:g} s. "
+                    f"{STAGE_WORDS[update.running.stage]} took over {LONGEST_STEP_SECONDS:g} s. "
                     "The study may take far longer than estimated."
                 )
         notes += [f"In the pilot, this failed: {text}" for text in list(failures)[:SHOWN_FAILURES]]

@@ -1,4 +1,4 @@
-"""What a run has to compute, and what it can say about it beforehand."""
+"""The planner: which rows a run has to compute, and what it can say of that beforehand."""
 
 import math
 from collections import Counter
@@ -7,79 +7,93 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy.analysis.current import CELL
-from simstudy.analysis.frames import Analysis
 from simstudy.execution.assignment import Assignment
 from simstudy.model.batch import Cell, Span
-from simstudy.model.rows import TIMED_OUT, TRIAL
+from simstudy.model.rows import TIMED_OUT, Columns
 from simstudy.numeric import Array
-from simstudy.store.sorting import Columns, taken
-
-_NAMES = ("cell", "replication", "note", "seconds", "run")
+from simstudy.stats.columns import CELL
+from simstudy.store.buckets import taken
+from simstudy.store.counts import TRIAL, RowCounts
+from simstudy.store.current import CurrentRows
+from simstudy.store.reading import STALE_TYPES
 
 
 @dataclass(frozen=True)
-class Standing:
-    """Numbers of rows in a share, for each scenario."""
+class AssignedCounts:
+    """Numbers of rows in an assignment. Each array has an entry for each scenario."""
 
     asked: Array
     sound: Array
+    """The stored rows that have no error."""
     timed_out: Array
-    """These would time out again."""
-    faulty: Array
-    """These are the others that failed."""
+    """The rows that timed out, and would do so again under the present `timeout`."""
+    to_retry: Array
+    """The other rows that have an error."""
 
     @property
     def to_compute(self) -> Array:
         return np.asarray(self.asked - self.sound - self.timed_out)
 
 
-def _would_time_out_again(analysis: Analysis, rows: Columns) -> Array:
-    has_timed_out = (analysis.current.notes["status"].to_numpy() == TIMED_OUT)[rows["note"]]
-    return np.asarray(has_timed_out & (rows["seconds"] >= (analysis.manifest.timeout or math.inf)))
+def _would_time_out_again(rows: CurrentRows, some: Columns) -> Array:
+    has_timed_out = (rows.outcomes["status"].to_numpy() == TIMED_OUT)[some["outcome"]]
+    return np.asarray(has_timed_out & (some["seconds"] >= (rows.manifest.timeout or math.inf)))
 
 
-def standing(analysis: Analysis, assignment: Assignment) -> Standing:
-    n_scenarios, n_methods = len(analysis.wanted), len(analysis.methods)
+def assigned_counts(rows: CurrentRows, assignment: Assignment) -> AssignedCounts:
+    n_scenarios = len(rows.manifest.scenarios)
     counts = np.zeros(3 * n_scenarios, int)
-    for rows in analysis.stream(*_NAMES[:4]):
-        scenarios, is_faulty = rows["cell"] // n_methods, analysis.current.is_faulty[rows["note"]]
-        kinds = np.where(_would_time_out_again(analysis, rows), 1, 2 * is_faulty)
-        is_held = assignment.holds(scenarios, rows["replication"])
+    for some in rows.stream("cell", "replication", "outcome", "seconds"):
+        scenarios, has_error = some["cell"] // rows.n_methods, rows.has_error[some["outcome"]]
+        kinds = np.where(_would_time_out_again(rows, some), 1, 2 * has_error)
+        is_held = assignment.holds(scenarios, some["replication"])
         counts += np.bincount((kinds * n_scenarios + scenarios)[is_held], minlength=len(counts))
-    n_applying = (~analysis.current.is_excluded).reshape(n_scenarios, n_methods).sum(axis=1)
-    return Standing(assignment.counts(analysis.wanted) * n_applying, *counts.reshape(3, -1))
+    n_applying = (~rows.manifest.is_excluded).reshape(n_scenarios, -1).sum(axis=1)
+    return AssignedCounts(
+        assignment.counts(rows.counts.wanted) * n_applying, *counts.reshape(3, -1)
+    )
 
 
-def is_filled(analysis: Analysis, assignment: Assignment) -> bool:
-    """Whether the share's scenarios have all their rows, failed ones included."""
-    is_asked = (assignment.firsts >= 0).repeat(len(analysis.methods))
-    return bool((analysis.counts == analysis.ends)[is_asked].all())
+def is_filled(counts: RowCounts, assignment: Assignment) -> bool:
+    """Whether the assignment's scenarios have all their rows, failed ones included."""
+    is_asked = (assignment.firsts >= 0).repeat(counts.n_methods)
+    return bool((counts.stored == counts.due)[is_asked].all())
 
 
-def runs_of(analysis: Analysis, attempt: Collection[str]) -> list[int]:
+def runs_of(rows: CurrentRows, ids: Collection[str]) -> list[int]:
     """Return the positions of the runs with these ids, and of the jobs that they have submitted."""
-    runs = enumerate(analysis.current.runs)
-    return [at for at, run in runs if run["id"] in attempt or run.get("submitted_by") in attempt]
+    return [
+        at for at, run in enumerate(rows.runs) if run["id"] in ids or run["submitted_by"] in ids
+    ]
 
 
-def spans(analysis: Analysis, assignment: Assignment, attempt: Collection[str]) -> Iterator[Span]:
-    """Yield what is missing. A faulty row is tried again, unless it is from `attempt`'s runs."""
-    numbers = np.arange(analysis.wanted.max())
-    has_rows = analysis.counts.reshape(-1, len(analysis.methods)).sum(axis=1) > 0
-    ours = runs_of(analysis, attempt)
-    for scenario in np.flatnonzero(standing(analysis, assignment).to_compute).tolist():
-        held = slice(assignment.firsts[scenario], analysis.wanted[scenario], assignment.step)
-        methods = analysis.manifest.methods_of(scenario)
+def trial_end(assignment: Assignment) -> int:
+    """Return the replication from which work should wait for a success of its scenario and method.
+
+    Up to there, even a shard has TRIAL replications of its own.
+    """
+    return TRIAL * assignment.step
+
+
+def missing_spans(
+    rows: CurrentRows, assignment: Assignment, own_ids: Collection[str]
+) -> Iterator[Span]:
+    """Yield the work to do. A row with an error is retried, unless it is from `own_ids`' runs."""
+    wanted, own_runs = rows.counts.wanted, runs_of(rows, own_ids)
+    numbers = np.arange(wanted.max())
+    has_rows = rows.counts.stored.reshape(-1, rows.n_methods).sum(axis=1) > 0
+    for scenario in np.flatnonzero(assigned_counts(rows, assignment).to_compute).tolist():
+        held = slice(assignment.firsts[scenario], wanted[scenario], assignment.step)
+        methods = rows.manifest.methods_of(scenario)
         if not has_rows[scenario]:
             yield Span(scenario, methods, numbers[held])
             continue
-        lacking = np.ones((len(methods), analysis.wanted[scenario]), dtype=bool)
+        lacking = np.ones((len(methods), wanted[scenario]), dtype=bool)
         needs_trial = [
-            _settle(analysis, assignment, ours, (scenario, method), line)
+            _clear_stored(rows, assignment, own_runs, (scenario, method), line)
             for method, line in zip(methods, lacking, strict=True)
         ]
-        # Cut off from the ragged start, the rest needs no list of its numbers.
+        # Beyond the last stored row all methods lack the same, which needs no list of numbers.
         mask = lacking[:, held]
         cut = np.flatnonzero((mask != mask[:, -1:]).any(axis=0)).max(initial=-1) + 1
         for part in (slice(cut), slice(cut, None)):
@@ -89,67 +103,64 @@ def spans(analysis: Analysis, assignment: Assignment, attempt: Collection[str]) 
             yield from Span(scenario, methods, numbers[:TRIAL]).parts(trial)
 
 
-def _settle(
-    analysis: Analysis, assignment: Assignment, ours: list[int], cell: Cell, lacking: Array
+def _clear_stored(
+    rows: CurrentRows, assignment: Assignment, own_runs: list[int], cell: Cell, lacking: Array
 ) -> bool:
-    """Take what needs no computing out of `lacking`, which has the cell's replications.
+    """Set `lacking` to false for each of the cell's replications that needs no computing.
 
-    Returns whether a shard has seen only failures, and so needs the others' part of the trial.
+    Returns whether a shard has seen only failures. It must then compute the other shards' part of
+    the trial too, to learn whether the cell is given up.
     """
-    current, cells = analysis.current, np.array([cell[0] * len(analysis.methods) + cell[1]])
-    rows = current.rows.read(cells, analysis.counts[cells], _NAMES)
-    is_tried_again = current.is_faulty[rows["note"]] & ~np.isin(rows["run"], ours)
-    is_tried_again &= assignment.holds(np.array(cell[0]), rows["replication"])
-    is_tried_again &= ~_would_time_out_again(analysis, rows)
-    lacking[rows["replication"][~is_tried_again]] = False
-    if analysis.given_up[cells[0]] and not is_tried_again.any():
+    cells = np.array([cell[0] * rows.n_methods + cell[1]])
+    some = rows.read(cells, rows.counts.stored[cells], ["replication", "outcome", "seconds", "run"])
+    is_tried_again = rows.has_error[some["outcome"]] & ~np.isin(some["run"], own_runs)
+    is_tried_again &= assignment.holds(np.array(cell[0]), some["replication"])
+    is_tried_again &= ~_would_time_out_again(rows, some)
+    lacking[some["replication"][~is_tried_again]] = False
+    if rows.counts.given_up[cells[0]] and not is_tried_again.any():
         lacking[:] = False
     held = lacking[assignment.firsts[cell[0]] :: assignment.step]
-    return bool(current.is_failed[rows["note"]].all() and held.any() and not held[:TRIAL].any())
+    return bool(rows.is_failed[some["outcome"]].all() and held.any() and not held[:TRIAL].any())
 
 
-def longest_successes(analysis: Analysis) -> dict[Cell, float]:
+def longest_successes(counts: RowCounts) -> dict[Cell, float]:
     """Return the seconds of the longest fit that did not fail, for each cell that has one."""
-    tally = analysis.tally
-    return dict(tally[~tally["failed"]].groupby(CELL)["longest"].max().items())
+    return dict(counts.tally[~counts.tally["failed"]].groupby(CELL)["longest"].max().items())
 
 
-def stale_rows(analysis: Analysis, assignment: Assignment) -> Iterator[Columns]:
-    """Yield the stale rows that stand where the share lacks one."""
-    stale = analysis.current.stale
-    names = ["cell", "replication", "seconds", "run", "fit_run", "edits", "reason", "can_be_scored"]
-    for rows in stale.stream(stale.counts, names):
-        scenarios = rows["cell"] // len(analysis.methods)
-        is_wanted = rows["replication"] < analysis.wanted[scenarios]
-        yield taken(rows, is_wanted & assignment.holds(scenarios, rows["replication"]))
+def stale_rows(rows: CurrentRows, assignment: Assignment | None = None) -> Iterator[Columns]:
+    """Yield the stale rows that stand where the study, or an `assignment` of it, lacks a row."""
+    for some in rows.stale.stream(rows.stale.counts, list(STALE_TYPES)):
+        scenarios = some["cell"] // rows.n_methods
+        is_wanted = some["replication"] < rows.counts.wanted[scenarios]
+        if assignment:
+            is_wanted &= assignment.holds(scenarios, some["replication"])
+        yield taken(some, is_wanted)
 
 
-def outlook(analysis: Analysis, assignment: Assignment) -> list[str]:
-    """How much is reused, why anything is redone, and what else the folder holds."""
-    stands = standing(analysis, assignment)
-    lines = [
-        f"Reusing {stands.sound.sum():,} of {stands.asked.sum():,} rows; "
-        f"{stands.to_compute.sum():,} to compute."
-    ]
-    if timed_out := stands.timed_out.sum():
-        lines.append(f"Leaving {timed_out:,} that timed out; a longer `timeout` tries them again.")
-    if retried := stands.faulty.sum():
-        lines.append(f"Retrying {retried:,} that failed before, on the same data.")
-    counts: Counter[int] = Counter()
-    for rows in stale_rows(analysis, assignment):
-        kinds, sizes = np.unique(2 * rows["reason"] + rows["can_be_scored"], return_counts=True)
-        counts.update(dict(zip(kinds.tolist(), sizes.tolist(), strict=True)))
-    for kind, count in counts.most_common():
+def describe_plan(rows: CurrentRows, assignment: Assignment) -> Iterator[str]:
+    """Say how much is reused, why anything is redone, and what else the folder holds."""
+    counts = assigned_counts(rows, assignment)
+    yield (
+        f"Reusing {counts.sound.sum():,} of {counts.asked.sum():,} rows; "
+        f"{counts.to_compute.sum():,} to compute."
+    )
+    if timed_out := counts.timed_out.sum():
+        yield f"Leaving {timed_out:,} that timed out; a longer `timeout` tries them again."
+    if retried := counts.to_retry.sum():
+        yield f"Retrying {retried:,} that failed before, on the same data."
+    stale: Counter[int] = Counter()
+    for some in stale_rows(rows, assignment):
+        kinds, sizes = np.unique(2 * some["reason"] + some["can_be_scored"], return_counts=True)
+        stale.update(dict(zip(kinds.tolist(), sizes.tolist(), strict=True)))
+    for kind, count in stale.most_common():
         number, can_be_scored = divmod(kind, 2)
-        reason = analysis.current.judge.reasons[number]
+        reason = rows.validator.reasons[number]
         if can_be_scored:
-            lines.append(f"Scoring {count:,} kept estimates, with no fit, because {reason}.")
+            yield f"Scoring {count:,} kept estimates, with no fit, because {reason}."
         else:
-            lines.append(f"Redoing {count:,} because {reason}.")
-            if number in analysis.current.judge.reasons_to_score:
-                lines.append(
-                    "They are fitted again, since they have no estimate that can be scored."
-                )
-    if (more := analysis.current.inventory.n_rows - analysis.n_rows) > 0:
-        lines.append(f"The folder stores {more:,} more rows: stale, repeated or not asked for now.")
-    return lines
+            yield f"Redoing {count:,} because {reason}."
+            if number in rows.validator.reasons_to_score:
+                yield "They are fitted again, since they have no estimate that can be scored."
+    if (more := rows.snapshot.n_rows - rows.counts.n_rows) > 0:
+        yield f"The folder stores {more:,} more rows: stale, repeated or not asked for now."

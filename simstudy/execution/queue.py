@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +11,8 @@ from numpy.typing import NDArray
 from simstudy.execution.backlog import PUT_OFF, READY, Backlog
 from simstudy.execution.pace import Pace, longest_batch
 from simstudy.execution.stragglers import StragglerDetector
-from simstudy.model.batch import SETTING_UP, Batch, Cell, Span, Step, kept_for
-from simstudy.model.rows import FAILURES, TRIAL, KeptEstimates, Rows
+from simstudy.model.batch import SETTING_UP, Batch, Cell, Check, Span, Step, kept_for
+from simstudy.model.rows import FAILURES, KeptEstimates, Rows
 from simstudy.model.usage import Usage
 from simstudy.worker.updates import BatchUpdate
 
@@ -22,12 +21,17 @@ MAX_BATCH_ROWS = 20_000
 ALONE_AFTER, NAMED_AFTER, DROPPED_AFTER = 2, 3, 6
 
 
-class Listener(Protocol):
-    """Where the queue's news goes."""
+class Listener:
+    """Is told of work that is slow or has lost its worker. This base class ignores it all."""
 
-    def put_off(self, step: Step, seconds: float) -> None: ...
-    def waiting_for(self, step: Step, seconds: float) -> None: ...
-    def cut_off(self, span: Span, times: int, seconds: float, *, is_dropped: bool) -> None: ...
+    def put_off(self, step: Step, seconds: float) -> None:
+        """A straggler was stopped after `seconds`, and is left until all else is done."""
+
+    def waiting_for(self, step: Step, seconds: float) -> None:
+        """A straggler is left to run, since no other work waits or it was put off before."""
+
+    def cut_off(self, span: Span, times: int, seconds: float, *, is_dropped: bool) -> None:
+        """A replication has lost its worker `times` times, the last after running `seconds`."""
 
 
 class InFlightBatch:
@@ -51,7 +55,7 @@ class InFlightBatch:
                 line &= ~np.isin(span.replications, rows.replications)
         return Rows(rows.kind, rows.numbers[is_new], list(compress(rows.estimates, is_new)))
 
-    def give_up(self, kept: Step | None = None) -> Iterator[Span]:
+    def take_back(self, kept: Step | None = None) -> Iterator[Span]:
         """Yield the rows that were still to come, but for the replication of `kept`."""
         for scenario, spans in self._open.items():
             for span, mask in spans:
@@ -67,25 +71,39 @@ class Queue:
         self,
         costs: Sequence[float],
         deliver: Callable[[Rows, Usage], None],
-        listener: Listener,
+        listener: Listener | None = None,
         *,
-        puts_off: bool,
-        has_rounds: bool,
-        trial_end: int = TRIAL,
+        puts_off: bool = False,
+        has_rounds: bool = False,
+        trial_end: int = 2**31,
+        check: Check | None = None,
     ) -> None:
-        """`puts_off` says whether stuck fits are put off; `has_rounds`, whether work may follow.
+        """Make an empty queue, which gives each finished row to `deliver` exactly once.
 
-        Replications from `trial_end` on wait for a success of their scenario and method.
+        `costs` are guesses at the seconds of a row of each scenario. `puts_off` says whether
+        stragglers are put off, and `has_rounds` whether more work may follow a drained queue, as in
+        a precision run. Replications from `trial_end` on wait for a success of their scenario and
+        method. With `check`, all batches are checks.
         """
         self.pace, self._stragglers = Pace(costs), StragglerDetector()
         self._backlog = Backlog(self._stragglers.is_doubtful, trial_end)
         self._kept: KeptEstimates = {}
-        self._listener, self._puts_off, self._has_rounds = listener, puts_off, has_rounds
-        self._deliver = deliver
-        self._out: dict[Batch, InFlightBatch] = {}
+        self._deliver, self._listener, self._check = deliver, listener or Listener(), check
+        self._puts_off, self._has_rounds = puts_off, has_rounds
+        self._in_flight: dict[Batch, InFlightBatch] = {}
+        self._in_order: Batch | None = None
         self._last_rank = READY
-        self._losses: Counter[tuple[int, int]] = Counter()
+        self._losses: Counter[object] = Counter()
         self._awaited: set[Step] = set()
+
+    def run_in_order(self, spans: Sequence[Span], time_limit: float) -> None:
+        """Have one runner compute `spans` in this order. What it leaves undone is dropped."""
+        self._in_order = Batch(spans, time_limit, check=self._check)
+
+    def drop(self, method: int) -> None:
+        """Hand out no more work of a method."""
+        self._backlog.dropped.add(method)
+        self._backlog.sort_again()
 
     def refill(
         self,
@@ -112,34 +130,38 @@ class Queue:
     @property
     def is_drained(self) -> bool:
         """Whether the round is over."""
-        return not self._out and not any(self._backlog.lines[: self._last_rank + 1])
+        waits = self._in_order or any(self._backlog.lines[: self._last_rank + 1])
+        return not (waits or self._in_flight)
 
     @property
     def longest_running(self) -> tuple[Step, float] | None:
         """The step that has outlasted its batch by most, and its seconds."""
-        steps = [(c.running, c.running_seconds) for c in self._out.values() if c.running]
+        steps = [(c.running, c.running_seconds) for c in self._in_flight.values() if c.running]
         return max(steps, key=lambda pair: pair[1], default=None)
 
     def take(self, workers: int) -> Batch | None:
         """Return the next batch for one of `workers`, or None if there is none just now."""
+        if self._in_order and not self._in_flight:
+            self._in_flight[self._in_order] = InFlightBatch(self._in_order, READY)
+            return self._in_order
         lines, time_limit = self._backlog.lines, 2 * longest_batch(workers)
         rank = next((rank for rank in range(self._last_rank + 1) if lines[rank]), None)
         if rank is None:
             return None
         if rank == READY:
             spans = self._fill(self.pace.batch_seconds(workers))
-        elif len(self._out) < workers and self._nothing_comes_before(rank):
+        elif len(self._in_flight) < workers and self._nothing_comes_before(rank):
             # It goes alone and to an idle worker, so nothing waits behind what may never end.
             spans = [self._backlog.take(rank, 1)]
         else:
             return None
-        batch = Batch(spans, time_limit, kept=kept_for(spans, self._kept))
-        self._out[batch] = InFlightBatch(batch, rank)
+        batch = Batch(spans, time_limit, kept_for(spans, self._kept), self._check)
+        self._in_flight[batch] = InFlightBatch(batch, rank)
         return batch
 
     def _nothing_comes_before(self, rank: int) -> bool:
         """Whether the batches that are out will leave no work of an earlier line to do."""
-        earlier = [in_flight for in_flight in self._out.values() if in_flight.rank < rank]
+        earlier = [in_flight for in_flight in self._in_flight.values() if in_flight.rank < rank]
         if earlier and rank == PUT_OFF and self._backlog.has_held:
             return False
         return all(in_flight.running for in_flight in earlier)
@@ -159,13 +181,17 @@ class Queue:
 
     def receive(self, batch: Batch, update: BatchUpdate) -> bool:
         """Take in a report. Returns whether the batch is still wanted; if not, stop it."""
-        if (in_flight := self._out.get(batch)) is None:
+        if (in_flight := self._in_flight.get(batch)) is None:
             return False
         for scenario, count, seconds in update.timings:
             self.pace.record(scenario, count, seconds)
             self._stragglers.record_whole_rows(scenario, seconds / count)
         for rows in filter(len, map(in_flight.acknowledge, update.rows)):
             self._accept(rows, update.usage)
+        if batch is self._in_order:
+            if update.is_last:
+                self._in_order, self._in_flight = None, {}
+            return not update.is_last
         step, seconds = update.running, update.running_seconds
         if update.is_last or (step and self._put_off_if_stuck(in_flight, step, seconds)):
             self.put_back(batch)
@@ -176,7 +202,7 @@ class Queue:
         if step and seconds >= batch.time_limit:
             # The runner will begin no other replication, so other workers may have them.
             in_flight.running, in_flight.running_seconds = step, seconds
-            for span in in_flight.give_up(kept=step):
+            for span in in_flight.take_back(kept=step):
                 self._backlog.add(span)
         return True
 
@@ -195,7 +221,8 @@ class Queue:
 
     def put_back(self, batch: Batch) -> None:
         """Take back what a batch has not done."""
-        for span in self._out.pop(batch).give_up():
+        in_flight = self._in_flight.pop(batch)
+        for span in () if batch is self._in_order else in_flight.take_back():
             self._backlog.add(span)
         for scenario in {span.scenario for span in batch.spans}:
             self._backlog.release(scenario)
@@ -212,22 +239,26 @@ class Queue:
             return False
         self._listener.put_off(step, seconds)
         self._stragglers.record_straggler(step)
-        self._backlog.rank(Span(step.scenario, step.methods, np.array([step.replication])), PUT_OFF)
+        self._backlog.rank(Span.of_one(*step[:3]), PUT_OFF)
         self._backlog.sort_again()
         return True
 
     def _anything_waits(self, in_flight: InFlightBatch, step: Step) -> bool:
         """Whether any row is left that is neither put off nor running."""
-        others = (each.running for each in self._out.values() if each is not in_flight)
+        others = (each.running for each in self._in_flight.values() if each is not in_flight)
         running = sum(len(each.methods) for each in [step, *others] if each)
         put_off = sum(span.n_rows for span in self._backlog.lines[PUT_OFF])
         return self.pace.rows_left > running + put_off
 
     def lose(self, batch: Batch) -> None:
         """Put back a batch whose worker is gone. That makes no row fail."""
-        if (in_flight := self._out.pop(batch, None)) is None:
+        if (in_flight := self._in_flight.pop(batch, None)) is None:
             return
-        for span in in_flight.give_up():
+        if batch is self._in_order:
+            self._losses[batch] += 1
+            self._in_order = batch if self._losses[batch] < NAMED_AFTER else None
+            return
+        for span in in_flight.take_back():
             for replication in span.replications.tolist():
                 self._losses[span.scenario, replication] += 1
                 if (times := self._losses[span.scenario, replication]) < ALONE_AFTER:

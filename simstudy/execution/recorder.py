@@ -6,36 +6,36 @@ from pathlib import Path
 from time import monotonic
 
 from simstudy.errors import InputError
+from simstudy.execution.assignment import Shard
 from simstudy.execution.pace import Pace
 from simstudy.model import limits
+from simstudy.model.fingerprints import text_checksum
 from simstudy.model.manifest import History, Manifest
 from simstudy.model.rows import Rows
-from simstudy.model.usage import ALL_FILES_OF, CHANGED, MOST_FILES_OF_A_ROW, Usage, text_checksum
+from simstudy.model.usage import CHANGED, Usage
 from simstudy.model.values import merged
 from simstudy.store import provenance
-from simstudy.store.folder import Folder
+from simstudy.store.current import CurrentRows
 from simstudy.store.heartbeats import BEAT_SECONDS, Heartbeat
 from simstudy.store.writer import Writer
 from simstudy.studyfile.study import Study
 from simstudy.usercode.scripts import copy_paths, is_script
 
+# A row lists up to this many files. With more it names its run, whose record lists them once, or
+# else a study with a file for each replication would grow with the square of their number.
+MOST_FILES_OF_A_ROW = 20
+
 
 class Recorder:
-    def __init__(
-        self,
-        study: Study,
-        manifest: Manifest,
-        folder: Folder,
-        earlier: list[str],
-        shard: str | None,
-    ) -> None:
-        """`manifest` has the study's files as they are now, and `earlier` the folder's runs."""
+    def __init__(self, study: Study, stored: CurrentRows, shard: Shard | None) -> None:
+        """Begin the record of a run that adds to the `stored` rows."""
+        folder, manifest = stored.snapshot.folder, stored.manifest
         self._study, self._folder, self._beat_at = study, folder, 0.0
-        self.record = provenance.new_record(earlier, study.folder, shard)
+        earlier = (run["id"] for run in stored.runs)
+        self.record = provenance.new_record(earlier, study.folder, shard and "{}/{}".format(*shard))
         self.record["sources"] = manifest.history.sources
-        self.record["renamed"] = manifest.history.renamed
         self._writer = Writer(folder.parts, manifest, self.record["id"])
-        self._stamped = set(manifest.history.depends.items())
+        self._depended_on = set(manifest.history.depends.items())
         """The names and fingerprints of the files and patterns that this run's rows depend on."""
         self._is_record_due = False
 
@@ -65,15 +65,16 @@ class Recorder:
             record["packages"] |= usage.packages
             record["distributions"] |= usage.distributions
             self._is_record_due = True
+        all_files_of = [rows.kind.fit_run] if rows.kind.fit_files is None else []
         if len(files) > MOST_FILES_OF_A_ROW:
-            files = {ALL_FILES_OF + record["id"]: ""}
+            files, all_files_of = {}, [*all_files_of, record["id"]]
         # A file that has changed between the fit and the scoring matches neither fingerprint.
-        self._writer.add(rows, merged(files, dict(rows.kind.fit_files)))
+        self._writer.add(rows, merged(files, dict(rows.kind.fit_files or ())), all_files_of)
 
     def _note_files(self, files: dict[str, str], written: set[str]) -> None:
-        record, new = self.record, files.items() - self._stamped
+        record, new = self.record, files.items() - self._depended_on
         if new or not written.issubset(record["written"]):
-            self._stamped |= new
+            self._depended_on |= new
             for name, fingerprint in sorted(new):
                 record["files"][name] = CHANGED if name in record["files"] else fingerprint
             record["written"] += sorted(written.difference(record["written"]))
@@ -91,7 +92,7 @@ class Recorder:
     def changed_files(self, history: History) -> list[str]:
         """Return the files that are no longer as this run's rows used them."""
         now = history.files | history.depends
-        return sorted({name for name, then in self._stamped if now.get(name, then) != then})
+        return sorted({name for name, then in self._depended_on if now.get(name, then) != then})
 
     def flush_if_due(self) -> None:
         if self._writer.is_due:

@@ -1,5 +1,6 @@
-"""Units of work: what analysis finds missing, and what the engine computes."""
+"""Units of work: the planner lists `Span`s, and the queue sends them to workers as `Batch`es."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -13,18 +14,32 @@ from simstudy.model.rows import KeptEstimates
 Cell = tuple[int, int]
 """The positions in the study of a scenario and a method."""
 
-DRAWING, FITTING, SCORING = "drawing the data", "the fit", "scoring"
-SETTING_UP = "the setup"
-DRAWING_AND_FITTING = "the fit, with drawing its data,"
+SETTING_UP, DRAWING, FITTING, SCORING = "setup", "drawing", "fitting", "scoring"
+DRAWING_AND_FITTING = "drawing_and_fitting"
+STAGE_WORDS = {
+    SETTING_UP: "the setup",
+    DRAWING: "drawing the data",
+    FITTING: "the fit",
+    SCORING: "scoring",
+    DRAWING_AND_FITTING: "the fit, with drawing its data,",
+}
+"""The stages of a replication, each with the words that messages use for it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """Rising replications of one scenario, for some methods. Both are positions in the study."""
+    """Some replications of one scenario, in rising order, for some methods.
+
+    The scenario and the methods are given by their positions in the study.
+    """
 
     scenario: int
     methods: tuple[int, ...]
     replications: NDArray[np.intp]
+
+    @classmethod
+    def of_one(cls, scenario: int, methods: tuple[int, ...], replication: int) -> "Span":
+        return cls(scenario, methods, np.array([replication]))
 
     @property
     def n_rows(self) -> int:
@@ -38,7 +53,7 @@ class Span:
         return replace(self, replications=before), replace(self, replications=rest)
 
     def everything(self) -> NDArray[np.bool_]:
-        """Return a mask of all its rows, with methods down and replications across."""
+        """Return a mask of all the span's rows, with methods down and replications across."""
         return np.ones((len(self.methods), len(self.replications)), dtype=bool)
 
     def parts(self, mask: NDArray[np.bool_]) -> Iterator["Span"]:
@@ -66,34 +81,36 @@ def kept_for(spans: Sequence[Span], kept: KeptEstimates) -> KeptEstimates:
     return found
 
 
+@dataclass(frozen=True)
+class Check:
+    """How to run a batch whose rows are compared with others, and not stored."""
+
+    longest_step: float = math.inf
+    """After this many seconds a step is stopped, and its rows come back as timed out."""
+    is_traced: bool = False
+    """Whether rows also tell where their random numbers came from, which takes far longer."""
+    needs_new_runner: bool = False
+    has_fake_clock: bool = False
+    """Whether the runner's clocks jump ahead, which shows the values that depend on a clock."""
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """The work that a runner is given at once."""
+    """The task that a runner is given at once."""
 
     spans: Sequence[Span]
-    time_limit: float
-    """No replication is begun after this long, so a wrong guess at the cost does no harm."""
-    is_probe: bool = False
-    """A probe's rows are compared, and not stored."""
-    is_traced: bool = False
-    """Whether a probe's rows tell where their random numbers came from, which takes far longer."""
-    is_fresh: bool = False
-    """Whether it must have a new runner."""
-    has_fake_clock: bool = False
-    """Whether the clocks of a probe's runner jump ahead."""
+    time_limit: float = math.inf
+    """No replication is begun after this many seconds, so a wrong estimate of cost does no harm."""
     kept: KeptEstimates = field(default_factory=dict)
-    """The rows that have one of these are scored, and not fitted."""
-
-    @classmethod
-    def of_one(cls, scenario: int, methods: tuple[int, ...], replication: int) -> "Batch":
-        return cls([Span(scenario, methods, np.array([replication]))], float("inf"))
+    """Estimates for some of the rows, which are then scored and not fitted."""
+    check: Check | None = None
 
 
 class Step(NamedTuple):
-    """What a runner is doing, and the rows that wait for it."""
+    """The stage that a runner is at, and the rows that wait for it."""
 
     scenario: int
     methods: tuple[int, ...]
     replication: int
     stage: str
-    """One of the stages above."""
+    """A key of STAGE_WORDS."""

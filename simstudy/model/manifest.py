@@ -1,14 +1,19 @@
-"""A study as plain data. A result folder stores it, so that results open without the user's code.
+"""The manifest: a study as plain data, which its result folder stores as store/outline.json.
 
-It is part of the stored format: a change here must still read what earlier versions wrote.
+It lets results open without the study file's schema or the user's code. These types are part of the
+stored format, so a change here needs a default, or a step in store/migrations/.
 """
 
-from collections.abc import Iterator
-from math import ceil
-from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import ceil, inf
+from typing import Any, NamedTuple, TypedDict
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
 
+from simstudy.model.rows import Key
 from simstudy.model.values import Level, digest, merged
 
 # In brackets, since a factor may be called "method".
@@ -17,24 +22,31 @@ METHODS, METRICS = "(method)", "(metric)"
 STUDY_FILE = "study.yaml"
 # This file marks a result folder, and holds the version of its format.
 MARKER = "simstudy.json"
+FORMAT = 3
 
 Fingerprints = dict[str, str]
 """The fingerprint of each function and file, by its name."""
 
 
 class CacheKey(TypedDict):
-    """All that a row depends on besides its id. It is stored with the row."""
+    """All that a row depends on besides its id. Each stored row has one, as JSON."""
 
     seed: int
     code: Fingerprints
+    """The functions and given files behind the row's data and its fit."""
+    conditions: dict[str, str]
+    """What else decides the arguments of those functions; see `values.conditions`."""
     metrics: dict[str, Fingerprints]
-    # Format 1 lacks the rest.
-    conditions: NotRequired[dict[str, str]]
-    metric_conditions: NotRequired[dict[str, dict[str, str]]]
-    files: NotRequired[Fingerprints]
-    """The files that its runner had seen its code use; see `usage.files_of`."""
-    depends: NotRequired[Fingerprints]
-    """The fingerprint of the files that each pattern of `depends` matched."""
+    """The code of each metric, by the metric's key."""
+    metric_conditions: dict[str, dict[str, str]]
+    files: Fingerprints
+    """The files that the row's code was seen to use."""
+    all_files_of: list[str]
+    """Runs, by id, all of whose files the row depends on too. Their records list the files."""
+    depends: Fingerprints
+    """The fingerprint of the files that each pattern of the study's `depends` matched."""
+    renamed: dict[str, str]
+    """`Manifest.renamed`, as it was when the row was made."""
 
 
 class Change(NamedTuple):
@@ -44,9 +56,13 @@ class Change(NamedTuple):
     then: str
     """The fingerprint or version that the row was made with, or empty text if it had none."""
     now: str
+    new_name: str = ""
+    """The function's present name, if it has been renamed since the row was made."""
 
 
 class Record(BaseModel):
+    """The base of the types that are stored as JSON."""
+
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
 
@@ -57,19 +73,19 @@ class StoredComponent(Record):
     label: str
     code: Fingerprints
     conditions: dict[str, str] = {}
-    """What else decides its arguments, such as the type of a whole number."""
+    """What else decides the function's arguments, such as the type of a whole number."""
     has_user_code: bool = False
 
 
 class StoredScenario(Record):
     key: str
     levels: dict[str, Level]
-    """Every factor has one, even if it is left at its default."""
+    """The level of every factor, also of those that are left at their default."""
     code: Fingerprints
     conditions: dict[str, str] = {}
     has_user_code: bool = False
     excluded: list[int] = []
-    """The positions of the methods that do not apply to it."""
+    """The positions of the methods that do not apply to the scenario."""
 
 
 class StoredMeasure(Record):
@@ -88,12 +104,19 @@ class OwnMeasure(Record):
     problem: str = ""
 
 
-TheoryValue = float | str | tuple[float, float, float, str]
-"""A number, the reason why there is none, or the fields of an `Approximation`."""
+class TheoryValue(Record):
+    """What an experiment's theory says that a mean should be."""
+
+    value: float | None = None
+    lowest: float = -inf
+    highest: float = inf
+    """A mean that is surely outside `lowest` to `highest` contradicts the theory."""
+    why: str = ""
+    """How such a contradiction can come about or, if `value` is None, why there is no value."""
 
 
 class Derived(Record):
-    """What only the study's code can work out. A key is a digest of what its value is from."""
+    """Results that only the study's code can compute, each under a digest of its inputs."""
 
     measures: dict[str, OwnMeasure] = {}
     theory: dict[str, dict[str, TheoryValue]] = {}
@@ -131,37 +154,30 @@ class StoredTableOptions(Record):
 
 
 class Discard(Record):
-    """A decision that some stored rows do not count, though their recipe is current."""
+    """A decision that some stored rows do not count, though their cache key is current."""
 
     reason: str
     runs: list[str]
     """The ids of the runs that fitted or scored the rows."""
     methods: list[str] | None = None
-    """The keys of their methods, or None for all rows that come from a user's code."""
+    """The keys of the rows' methods, or None for all rows that come from a user's code."""
     scenarios: list[str] | None = None
-    """The keys of their scenarios, or None for all."""
+    """The keys of the rows' scenarios, or None for all."""
     edits: list[Change] = []
-    """The kept edits that caused it. It holds only for rows that have all of them behind them."""
+    """Kept edits that proved to change results. Only rows made before all of them are discarded."""
     changes: list[Change] = []
-    """The changes to modules or packages that caused it. It ends once all have been undone."""
+    """The changes to modules or packages that are the cause. Undoing them all ends the discard."""
     is_unchecked: bool = False
-    """Whether the rows were only too slow to check. Keeping the `changes` then lifts it."""
+    """Whether the rows were only too slow to check. Keeping the `changes` then ends the discard."""
     request: str = ""
     """For a `--redo`, a digest of what was asked, by which a repeated command resumes it."""
-
-
-def read_discards(stored: Any) -> list[Discard]:
-    """Read a list of discards, or format 2's mapping from a run's id to the reason."""
-    if isinstance(stored, dict):
-        return [Discard(reason=reason, runs=[run]) for run, reason in stored.items()]
-    return list(map(Discard.model_validate, stored))
 
 
 class History(Record):
     """What a run found out about the stored rows, so that readers need not find it again."""
 
     files: Fingerprints = {}
-    """Those that the code has used, as they were at the end of the run."""
+    """The files that the code has used, as they were at the end of the last run."""
     depends: Fingerprints = {}
     """The fingerprint of the files that each pattern of the study's `depends` matched."""
     sources: Fingerprints = {}
@@ -172,21 +188,21 @@ class History(Record):
     """The edits that leave rows current, subject to a check of each cell."""
     overruled: list[tuple[str, str, str]] = []
     """A run, a method's key and an example, for rows that `--keep` kept though they differed."""
-    renamed: dict[str, str] = {}
-    """For a name and a fingerprint of format 1, the same code's fingerprint now."""
-    discarded: Annotated[list[Discard], BeforeValidator(read_discards)] = []
+    discarded: list[Discard] = []
     """The decisions that stored rows do not count, the oldest first."""
-    unrepeatable: list[tuple[str, str, str]] = []
-    """A run, a method's key and a value's name, for each value that differs every time."""
+    unrepeatable: list[tuple[str, str, Key]] = []
+    """A run, a method's key and a number's key, for each number that differs every time."""
     homes: dict[str, str] = {}
     """Where each of the study's modules was, seen from the result folder."""
     study_folder: str = "."
     """The folder that the study's paths start from, seen from the result folder."""
     started_above: str = "."
-    """The path down to that from the working folder, if the run was started above it."""
+    """The path from the working folder down to `study_folder`, if the run began above that."""
 
 
 class Manifest(Record):
+    """A study as last run. A cell's position is `scenario * len(methods) + method`."""
+
     name: str
     description: str
     experiment: str
@@ -199,7 +215,7 @@ class Manifest(Record):
     scenarios: list[StoredScenario]
     methods: list[StoredComponent]
     metrics: list[StoredComponent]
-    """This is empty where the methods return their own metrics."""
+    """The study's metrics, which are none where the methods return their own."""
     spellings: dict[str, dict[str, Spelling]]
     """The outer key is a factor, METHODS or METRICS, and the inner one is a label."""
     reference: str | None
@@ -208,15 +224,25 @@ class Manifest(Record):
     layout: list[str]
     titles: dict[str, str]
     timeout: float | None = None
-    """In seconds. Format 1 has none."""
+    """The study's `timeout`, in seconds."""
     measures: list[StoredMeasure] = []
     blocks: list[list[int]] = []
     """The scenarios of each block of the grid, if it has several."""
     history: History = History()
-    fingerprints: int = 1
-    """The format in whose way its code is fingerprinted."""
-    format: int = 2
-    """The format of the release that ran the study, and at least 2. See analysis/format2.py."""
+    renamed: dict[str, str] = {}
+    """The present name of each renamed function, by its first name, which all keys go by."""
+    format: int = FORMAT
+    """The format of the release that last ran the study."""
+
+    @cached_property
+    def is_excluded(self) -> NDArray[np.bool_]:
+        """Whether the study's `exclude` leaves each cell out, by the cell's position."""
+        methods = range(len(self.methods))
+        return np.array([m in scenario.excluded for scenario in self.scenarios for m in methods])
+
+    @property
+    def method_labels(self) -> list[str]:
+        return [method.label for method in self.methods]
 
     @property
     def most_replications(self) -> int:
@@ -224,25 +250,30 @@ class Manifest(Record):
 
     @property
     def most_rows(self) -> int:
-        cells = sum(len(self.methods) - len(scenario.excluded) for scenario in self.scenarios)
-        return cells * self.most_replications
+        return int((~self.is_excluded).sum()) * self.most_replications
 
     def methods_of(self, scenario: int) -> tuple[int, ...]:
         excluded = self.scenarios[scenario].excluded
         return tuple(index for index in range(len(self.methods)) if index not in excluded)
 
-    def recipe(self, scenario: int, method: int, files: Fingerprints) -> CacheKey:
-        recipe: CacheKey = {
+    def cache_key(
+        self, scenario: int, method: int, files: Fingerprints, all_files_of: Sequence[str] = ()
+    ) -> CacheKey:
+        """Return the cache key of a row that is made now, and that has used these files."""
+        return {
             "seed": self.seed,
             "code": merged(self.scenarios[scenario].code, self.methods[method].code),
-            "metrics": {metric.key: metric.code for metric in self.metrics},
             "conditions": self.scenarios[scenario].conditions | self.methods[method].conditions,
+            "metrics": {metric.key: metric.code for metric in self.metrics},
             "metric_conditions": {m.key: m.conditions for m in self.metrics if m.conditions},
             "files": files,
+            "all_files_of": list(all_files_of),
+            "depends": self.history.depends if self.has_user_code(scenario, method) else {},
+            "renamed": self.renamed,
         }
-        if self.history.depends and self.has_user_code(scenario, method):
-            recipe["depends"] = self.history.depends
-        return recipe
+
+    def present_name(self, first_name: str) -> str:
+        return self.renamed.get(first_name, first_name)
 
     def with_history(self, **changes: Any) -> "Manifest":
         """Return a copy in which these fields of `history` are replaced."""
@@ -253,7 +284,7 @@ class Manifest(Record):
         return self.scenarios[scenario].has_user_code or any(f.has_user_code for f in functions)
 
     def cell(self, scenario: int, method: int) -> str:
-        """Return the text that the ids of these rows start with."""
+        """Return the text by which the store knows a cell. The ids of its rows start with it."""
         return digest([self.scenarios[scenario].key, self.methods[method].key])[:16]
 
     def row_id(self, scenario: int, method: int, replication: int) -> str:

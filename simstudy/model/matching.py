@@ -114,7 +114,7 @@ def drawn_scenarios(manifest: Manifest) -> dict[int, str]:
     for index in select(manifest, manifest.draw):
         levels = manifest.scenarios[index].levels.values()
         first.setdefault(tuple(level for level in levels if isinstance(level, str)), index)
-    # What format 1 lacks is left out while it is empty, so that its drawings keep their names.
+    # Defaults are left out, so that a field added to the manifest renames no stored drawing.
     methods = [method.model_dump(exclude_defaults=True) for method in manifest.methods]
     history = manifest.history
     discarded = {run: each.reason for each in history.discarded for run in each.runs}

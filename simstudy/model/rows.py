@@ -1,49 +1,59 @@
-"""Rows, as the engine hands them to the store."""
+"""Rows, from the runner that computes them to the store.
 
-from collections.abc import Collection, Sequence
+A row is one method's result on one replication. The runner fills in a `Row`. Its supervisor gathers
+the rows that differ only in their numbers into `Rows`, which has those numbers as columns, and the
+store writes the columns as they are.
+
+Each number of a row has a `Key`: a field, and the name of a metric, term or diagnostic. So the
+estimate of the term `slope` is ("value", "slope"), and its standard error is ("se", "slope").
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 OK, NOT_CONVERGED, FAILED, TIMED_OUT = "ok", "not_converged", "failed", "timed_out"
 FAILURES = (FAILED, TIMED_OUT)
-TRIAL = 20
-# An experiment's caveat on a fit is among its warnings, after this.
-CAVEAT = "Caveat: this fit "
-# Stored columns for `values` and `diagnostics` start with these.
-VALUE, DIAGNOSTIC = "value:", "diagnostic:"
-# A row of a user's generator has this hidden diagnostic: a digest of its data and truth.
-DIGEST = "(digest)"
-DIGEST_COLUMN = DIAGNOSTIC + DIGEST
-# An empty row has this for its digest, to say that a kept estimate's data did not repeat.
-DID_NOT_REPEAT = -1.0
-# A term's estimate is a value under its name. These are values too, and every term has the first.
-FIELDS = ("truth", "se", "lower", "upper", "df", "p_value")
-# A term has these two only where its method has stated them, the second term by term.
-STATED = ("level", "converged")
-# These belong to all of a row's terms. The first has an error if the Estimate holds nothing, and
-# the second is there if a truth with no names was paired with named terms.
-NO_TERMS, BY_POSITION = "(terms) none", "(terms) by position"
-_FIELD_PREFIXES = tuple(f"({name}) " for name in (*FIELDS, *STATED, "terms"))
+OTHER_DATA = "other_data"
+"""The status of a row that was not scored, since the data differ from those of its kept estimate.
+
+Users never see it: the store takes such a row as the sign to fit the replication again.
+"""
+
+Key = tuple[str, str]
+VALUE, DIAGNOSTIC = "value", "diagnostic"
+TERM_FIELDS = ("truth", "se", "lower", "upper", "df", "p_value")
+"""The fields of a term besides its VALUE. Every term has a "truth", if only a blank one.
+
+A term also has a "level" and "converged" where its method states them, the latter term by term.
+"""
+DIGEST: Key = ("digest", "data")
+"""The key of a hash of the row's data and truth. Only rows of a user's generator have one."""
+NO_TERMS: Key = ("terms", "none")
+"""The key of the error that an Estimate holds nothing to measure."""
+
+Columns = dict[Any, NDArray[Any]]
+"""Stored rows as they are read back. A column goes by a name such as "cell", or by a `Key`."""
+Files = tuple[tuple[str, str], ...]
+"""The name and fingerprint of each file that a fit used."""
 
 
-def field_key(name: str, term: str) -> str:
-    return f"({name}) {term}"
+def terms_among(keys: Iterable[Key]) -> list[str]:
+    """Return the names of the terms that `keys` belong to, in order."""
+    return [name for field, name in keys if field == "truth"]
 
 
-def is_field(key: str) -> bool:
-    return key.startswith(_FIELD_PREFIXES)
+def label_of(key: Key) -> str:
+    """Return what users are shown for a key, such as `slope` or `(se) slope`."""
+    return key[1] if key[0] in (VALUE, DIAGNOSTIC) else f"({key[0]}) {key[1]}"
 
 
-def of_terms(keys: Collection[str]) -> list[str]:
-    """Return those keys that hold a term's estimate or one of its fields."""
-    return [key for key in keys if is_field(key) or field_key("truth", key) in keys]
-
-
-PackedRow = tuple[tuple[object, ...], tuple[float, ...], bytes | None]
-"""A row as plain data, which is quick to send: its `RowKind`'s fields, numbers and estimate."""
+def with_caveat(warnings: str, caveat: str) -> str:
+    """Return a row's warnings as users see them, which is with its caveat in front."""
+    return "; ".join(filter(None, [caveat and f"Caveat: this fit {caveat}", warnings]))
 
 
 class KeptEstimate(NamedTuple):
@@ -53,58 +63,70 @@ class KeptEstimate(NamedTuple):
     content: bytes
     seconds: float
     run: str
-    files: tuple[tuple[str, str], ...]
+    files: Files | None
+    """None stands for all the files that `run` read."""
     digest: float
 
 
 KeptEstimates = dict[int, dict[tuple[int, int], KeptEstimate]]
-"""They go by scenario, and then by method and replication."""
+"""Kept estimates by scenario, and then by method and replication."""
+
+
+class RowKind(NamedTuple):
+    """All of a row but its numbers and its estimate. Most rows of a cell are of one kind."""
+
+    scenario: int
+    method: int
+    status: str
+    keys: tuple[Key, ...] = ()
+    errors: tuple[tuple[Key, str], ...] = ()
+    """Why each number that failed is blank."""
+    message: str = ""
+    """Why the whole row failed."""
+    stage: str = ""
+    """The stage at which a crash or a timeout cut the row off, or empty text if none did."""
+    warnings: str = ""
+    caveat: str = ""
+    """What the experiment's `caveat` hook said of the fit."""
+    is_by_position: bool = False
+    """Whether a truth with no names was matched to named terms by position."""
+    form: str = ""
+    """How to read the row's estimate, or empty text if that is not kept."""
+    fit_run: str = ""
+    """For a row that was scored from a kept estimate, the run that fitted it."""
+    fit_files: Files | None = ()
+    """The `KeptEstimate.files` of that fit."""
 
 
 @dataclass(slots=True)
 class Row:
-    """One method's result on one replication, while it is being made."""
+    """A row while a runner computes it. `RowKind` explains the fields that both have."""
 
     method: int
     replication: int
     status: str = OK
     message: str = ""
-    warnings: str = ""
+    stage: str = ""
     seconds: float = 0.0
     """The time of the fit or, if it timed out, the limit that it passed."""
-    values: dict[str, float] = field(default_factory=dict)
-    """The key is a metric's or, where the method returns its own, the name that it gives."""
-    errors: dict[str, str] = field(default_factory=dict)
-    """Why a metric has no value, by the same keys."""
-    diagnostics: dict[str, float] = field(default_factory=dict)
+    numbers: dict[Key, float] = field(default_factory=dict)
+    """A metric of the study is named by its `Component.key` here, since its label may change."""
+    errors: dict[Key, str] = field(default_factory=dict)
+    warnings: str = ""
+    caveat: str = ""
+    is_by_position: bool = False
     form: str = ""
-    """How to read the estimate, if that is kept."""
     estimate: bytes | None = None
-    """It is None also where `values` say all."""
-    fit: tuple[str, tuple[tuple[str, str], ...]] = ("", ())
-    """The run and the files of the fit, if the row is scored from a kept estimate."""
+    """The bytes of a kept estimate. A mapping of metrics needs none, since `numbers` has it all."""
+    fit: tuple[str, Files | None] = ("", ())
 
-    def packed(self, scenario: int) -> PackedRow:
-        texts = self.status, self.message, self.warnings
-        names = tuple(self.values), tuple(self.errors.items()), tuple(self.diagnostics)
-        numbers = self.replication, self.seconds, *self.values.values(), *self.diagnostics.values()
-        return (scenario, self.method, *texts, *names, self.form, *self.fit), numbers, self.estimate
-
-
-class RowKind(NamedTuple):
-    """All of a row but its numbers. Most rows of a scenario and method are of one kind."""
-
-    scenario: int
-    method: int
-    status: str
-    message: str
-    warnings: str
-    values: tuple[str, ...]
-    errors: tuple[tuple[str, str], ...]
-    diagnostics: tuple[str, ...]
-    form: str = ""
-    fit_run: str = ""
-    fit_files: tuple[tuple[str, str], ...] = ()
+    def split(self, scenario: int) -> tuple[tuple[object, ...], tuple[float, ...]]:
+        """Return the fields of the row's `RowKind`, and its line of `Rows.numbers`."""
+        keys = tuple(self.numbers), tuple(self.errors.items())
+        texts = self.message, self.stage, self.warnings, self.caveat
+        scoring = self.is_by_position, self.form, *self.fit
+        numbers = self.replication, self.seconds, *self.numbers.values()
+        return (scenario, self.method, self.status, *keys, *texts, *scoring), numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,9 +135,9 @@ class Rows:
 
     kind: RowKind
     numbers: NDArray[np.float64]
-    """Across go the replication, the seconds, each value and each diagnostic."""
+    """A line for each row: its replication, its seconds, and a number for each of `kind.keys`."""
     estimates: Sequence[bytes] = ()
-    """There is one for each row, or none at all."""
+    """The bytes of each row's kept estimate, or nothing if the kind has none."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -128,8 +150,5 @@ class Rows:
     def seconds(self) -> NDArray[np.float64]:
         return self.numbers[:, 1]
 
-    def columns(self) -> dict[str, NDArray[np.float64]]:
-        """Return the values and diagnostics under their stored names."""
-        names = [VALUE + key for key in self.kind.values]
-        names += [DIAGNOSTIC + key for key in self.kind.diagnostics]
-        return dict(zip(names, self.numbers.T[2:], strict=True))
+    def columns(self) -> Mapping[Key, NDArray[np.float64]]:
+        return dict(zip(self.kind.keys, self.numbers.T[2:], strict=True))

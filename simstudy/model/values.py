@@ -186,20 +186,10 @@ def has_user_code(value: Value) -> bool:
 
 
 def fingerprints(value: Value) -> dict[str, str]:
-    """Return those of the functions and files in `value`. See `present_name` for a renamed one."""
+    """Return the fingerprint of each function and file in `value`, by the name that keys use."""
     return merged(
-        *(
-            {part.former_name: f"{part.fingerprint} as {part.name}"}
-            if isinstance(part, Component) and part.former_name
-            else {part.name: part.fingerprint}
-            for part in parts(value)
-        )
+        *({p.key_name if isinstance(p, Component) else p.name: p.fingerprint} for p in parts(value))
     )
-
-
-def present_name(name: str, fingerprint: str) -> str:
-    """Return what a function was called when it had a fingerprint that is stored under `name`."""
-    return fingerprint.partition(" as ")[2] or name
 
 
 def merged(*groups: Mapping[str, str]) -> dict[str, str]:

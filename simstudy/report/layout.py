@@ -5,16 +5,16 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis.frames import METHOD, SCENARIO, Analysis
-from simstudy.analysis.measuring import MEASURE
-from simstudy.analysis.naming import measure_called, title_of
-from simstudy.analysis.needs import ABSENT, CAVEATS, MISSING
+from simstudy.analysis.analysis import Analysis
 from simstudy.errors import InputError, unknown
 from simstudy.model.labels import format_call
 from simstudy.model.manifest import METHODS
 from simstudy.model.matching import named_among, named_levels, select, swept_parameters
 from simstudy.model.values import level, written
 from simstudy.report.text import shown
+from simstudy.stats.columns import ABSENT, CAVEATS, MEASURE, METHOD, MISSING, SCENARIO
+from simstudy.stats.naming import measure_called, title_of
+from simstudy.store.counts import RowCounts
 
 MAX_PANELS = 12
 MAX_ACROSS = 8
@@ -186,11 +186,12 @@ def in_order(frame: pd.DataFrame, columns: Sequence[str]) -> list[tuple[Any, ...
     )
 
 
-def why_empty(analysis: Analysis) -> str:
-    if not analysis.n_rows:
+def why_empty(counts: RowCounts) -> str:
+    """Say why a table or a figure has nothing to show."""
+    if not counts.n_rows:
         return "there are no results yet"
-    if analysis.n_failed == analysis.n_rows:
-        return f"there are no results yet, since all {analysis.n_rows:,} rows failed; see `remarks`"
+    if counts.n_failed == counts.n_rows:
+        return f"there are no results yet, since all {counts.n_rows:,} rows failed; see `remarks`"
     return (
         "nothing has such a value: the measure may be of another metric, or need an `se` or a truth"
     )

@@ -12,29 +12,30 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy import software
-from simstudy.analysis import measuring, remarks
+from simstudy.analysis import measuring
+from simstudy.analysis.analysis import Analysis
 from simstudy.analysis.compare import Comparison, against_own_reference
-from simstudy.analysis.differences import differences, has_differences
 from simstudy.analysis.estimates import truths_table
-from simstudy.analysis.frames import Analysis, without_positions
+from simstudy.analysis.measuring import differences, has_differences, summary_table
 from simstudy.analysis.replications import replications
 from simstudy.analysis.theory import theory_table
-from simstudy.analysis.values import Selection
 from simstudy.errors import InputError
 from simstudy.model.manifest import STUDY_FILE
 from simstudy.model.matching import drawn_scenarios
 from simstudy.model.values import digest
-from simstudy.report import page
+from simstudy.report import page, remarks
 from simstudy.report.figures.files import KeptFile, figure_files
 from simstudy.report.tables import formats
 from simstudy.report.tables.building import tables
 from simstudy.report.tables.latex import as_latex
 from simstudy.report.tables.table import Table
 from simstudy.report.text import as_csv, file_stem
+from simstudy.stats.columns import without_positions
+from simstudy.stats.values import Selection
 from simstudy.store.files import read_bytes
 from simstudy.store.folder import Folder
 from simstudy.store.outputs import Output
-from simstudy.store.requirements import REQUIREMENTS, requirements
+from simstudy.store.provenance import REQUIREMENTS, requirements
 from simstudy.terminal import Say
 
 
@@ -91,13 +92,13 @@ class ReportWriter:
 
     def _state(self, figures: bool) -> str:
         """It changes with anything that the outputs are made from."""
-        current, folder = self.analysis.current, self.folder
-        runs = [(run["id"], run["run"], run["started"]) for run in self.analysis.records_used]
+        current, folder = self.analysis.rows, self.folder
+        runs = [(run["id"], run["run"], run["started"]) for run in self.analysis.rows.records_used]
         return digest(
             [
                 current.manifest.model_dump_json(),
                 [hashlib.sha256(text).hexdigest() for text in folder.study_copies().values()],
-                sorted(path.name for path in current.inventory.parts),
+                sorted(current.snapshot.part_names),
                 runs,
                 [bool(folder.drawing(key)) for key in drawn_scenarios(current.manifest).values()],
                 self.analysis.derived.model_dump(),
@@ -108,11 +109,11 @@ class ReportWriter:
 
     def _data_files(self) -> Iterator[Output]:
         analysis = self.analysis
-        yield Output("summary.csv", as_csv(analysis.summary))
+        yield Output("summary.csv", as_csv(summary_table(analysis)))
         yield Output("measures.csv", as_csv(measuring.measures_table(analysis)))
         yield Output("replications.parquet", partial(_write_replications, analysis))
         if REQUIREMENTS not in analysis.manifest.history.checksums:
-            yield Output(f"study/{REQUIREMENTS}", requirements(analysis.records_used))
+            yield Output(f"study/{REQUIREMENTS}", requirements(analysis.rows.records_used))
         taken = {"comparison", "differences", "theory", "truth"}
         for table in [*self.tables, *self._common_tables]:
             title = " ".join(

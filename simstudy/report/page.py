@@ -9,17 +9,19 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import remarks, theory
+from simstudy.analysis import theory
+from simstudy.analysis.analysis import Analysis
 from simstudy.analysis.compare import Comparison
-from simstudy.analysis.differences import differences, has_differences
 from simstudy.analysis.estimates import truths_table
-from simstudy.analysis.frames import Analysis, without_positions
-from simstudy.analysis.times import times
+from simstudy.analysis.measuring import differences, has_differences
+from simstudy.analysis.replications import times
 from simstudy.model.rows import NOT_CONVERGED
+from simstudy.report import remarks
 from simstudy.report.figures.files import FigureFile
 from simstudy.report.tables.digits import number
 from simstudy.report.tables.table import Table
 from simstudy.report.text import shown
+from simstudy.stats.columns import without_positions
 from simstudy.store.provenance import RunRecord
 
 OPEN_ROWS = 60
@@ -40,11 +42,11 @@ _TEMPLATES.filters["grouped"] = "{:,}".format
 def _context(analysis: Analysis, verdict: str | None, tables: list[Table]) -> dict[str, Any]:
     return {
         "manifest": analysis.manifest,
-        "partial": remarks.partial(analysis),
+        "partial": remarks.partial(analysis.counts),
         "remarks": remarks.remarks(analysis),
         "verdict": verdict,
         "tables": tables,
-        "n_rows": analysis.n_rows,
+        "n_rows": analysis.counts.n_rows,
         "open_rows": OPEN_ROWS,
     }
 
@@ -70,9 +72,9 @@ def page(
         _context(analysis, verdict, tables),
         agrees=comparison and comparison.agrees,
         factors={name: _levels(analysis.levels[name]) for name in analysis.levels},
-        replications=sorted({int(analysis.wanted.min()), int(analysis.wanted.max())}),
+        replications=sorted({int(analysis.counts.wanted.min()), int(analysis.counts.wanted.max())}),
         metrics=analysis.metrics,
-        has_terms=set(analysis.metrics) == analysis.current.terms != set(),
+        has_terms=set(analysis.metrics) == set(analysis.terms) != set(),
         common=common,
         figures=figures,
         methods=_listing(_method_overview(analysis), digits),
@@ -81,7 +83,7 @@ def page(
         truths=len(truths) and _listing(truths, None, analysis),
         theory=_theory(analysis, digits),
         study_text=study_text,
-        runs=_runs([run for run in analysis.records_used if run["started"]]),
+        runs=_runs([run for run in analysis.rows.records_used if run["started"]]),
     )
 
 
@@ -115,7 +117,7 @@ def _runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:
     """Group the runs by what they were computed with, since there may be a thousand shards."""
     groups: dict[str, list[RunRecord]] = defaultdict(list)
     for run in runs:
-        for machine in run.get("workers") or [run]:
+        for machine in run["workers"] or [run]:
             versions = [f"{name} {version}" for name, version in machine["versions"].items()]
             text = ", ".join([*versions, *machine["blas"], f"on {machine['cpu']}"])
             if commit := run["study_commit"]:
@@ -125,11 +127,11 @@ def _runs(runs: list[RunRecord]) -> dict[str, list[RunRecord]]:
 
 
 def _method_overview(analysis: Analysis) -> pd.DataFrame:
-    tally = analysis.tally
+    tally = analysis.counts.tally
     counts = {
         "fits": tally["count"],
         "not converged": tally["count"].where(tally["status"] == NOT_CONVERGED, 0),
-        "failed": tally["count"].where(tally["faulty"], 0),
+        "failed": tally["count"].where(tally["has_error"], 0),
     }
     overview = pd.DataFrame(counts).groupby(tally["method"]).sum()
     texts = (1000 * times(analysis)).map("{:,.2f}".format).add_suffix(" ms")

@@ -10,18 +10,18 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from simstudy.errors import InputError, unknown
-from simstudy.model.manifest import MARKER, STUDY_FILE, Derived, Manifest
-from simstudy.model.usage import relative_path
+from simstudy.model.fingerprints import relative_path
+from simstudy.model.manifest import FORMAT, MARKER, STUDY_FILE, Derived, Manifest
 from simstudy.store import files
 from simstudy.store.files import as_json, read_bytes, write_atomically, write_if_different
 from simstudy.store.heartbeats import Heartbeats
+from simstudy.store.migrations.documents import upgraded_derived, upgraded_manifest
+from simstudy.store.migrations.parts import PartUpgrade
 from simstudy.store.outputs import Outputs
 from simstudy.store.parts import Parts
-from simstudy.store.provenance import RunRecord, generation_of
-from simstudy.store.requirements import HEADER
+from simstudy.store.provenance import REQUIREMENTS_HEADER, RunRecord, generation_of
 from simstudy.store.runs import Runs, files_of_unended, with_findings
 
-FORMAT = 3
 _LITTER = (".DS_Store", "lost+found")
 # A whole file of each kind has this near its end.
 _DRAWING_ENDS = {"png": b"IEND", "pdf": b"%%EOF"}
@@ -35,7 +35,7 @@ class Folder:
         self.output_log = self.logs / "output.log"
         self.store = self.path / "store"
         self.runs = Runs(self.store / "runs", self.path / "provenance.json", self._on_damage)
-        self.parts = Parts(self.store / "parts", self._on_damage, self.runs.format_1_ids)
+        self.parts = Parts(self.store / "parts", self._on_damage, self._part_upgrade)
         self.heartbeats = Heartbeats(self.store / "heartbeats")
         self.submission = self.store / "submission"
         self._manifest = self.store / "outline.json"
@@ -116,7 +116,7 @@ class Folder:
             if is_alone:
                 self.heartbeats.clear()
             self.runs.restore()
-            self._convert_format_1()
+            self._upgrade_parts()
             yield
 
     def _unusable(self, error: OSError) -> InputError:
@@ -142,14 +142,18 @@ class Folder:
         except (OSError, NotImplementedError):
             pass
 
-    def _convert_format_1(self) -> None:
-        """Readers take both formats and drop repeated rows, so this may stop anywhere."""
-        for part in self.parts.scan(lambda part: [part] if part.is_format_1 else []):
-            with suppress(OSError):  # Another shard has converted and removed it.
-                self.parts.add_converted(part)
+    def _part_upgrade(self) -> PartUpgrade:
+        with suppress(InputError):
+            return PartUpgrade(self.runs.read(), self.manifest())
+        return PartUpgrade(self.runs.read(), None)
+
+    def _upgrade_parts(self) -> None:
+        """Store old parts anew. Readers take all formats and drop repeats, so a kill is safe."""
+        for part in self.parts.scan(lambda part: [part] if part.is_old else []):
+            with suppress(OSError):  # Another shard has upgraded and removed it.
+                self.parts.add_upgraded(part)
                 files.sync_folder(self.parts.folder)
                 part.path.unlink()
-        (self.store / "reported").unlink(missing_ok=True)
 
     def _on_damage(self, path: Path) -> None:
         if not self._is_writing:
@@ -184,7 +188,11 @@ class Folder:
         """Return the study file and all that it names, by relative path."""
         paths = sorted(path for path in self.study.rglob("[!.]*") if path.is_file())
         copies = {path.relative_to(self.study).as_posix(): read_bytes(path) for path in paths}
-        return {name: content for name, content in copies.items() if not content.startswith(HEADER)}
+        return {
+            name: content
+            for name, content in copies.items()
+            if not content.startswith(REQUIREMENTS_HEADER)
+        }
 
     def copy_at(self, run: str, name: str) -> Path:
         """Return the file that holds `name` of the study's copies as it was during a run."""
@@ -218,8 +226,8 @@ class Folder:
         return self.store / "drawings" / f"{key}.{suffix}"
 
     def derived(self) -> Derived:
-        with suppress(OSError, ValueError):
-            return Derived.model_validate_json(read_bytes(self._derived))
+        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            return Derived.model_validate(upgraded_derived(json.loads(read_bytes(self._derived))))
         return Derived()
 
     def save_derived(self, derived: Derived) -> None:
@@ -260,8 +268,10 @@ class Folder:
                 unknown("result folder", str(self.path), sorted({str(m.parent) for m in near}))
             )
         try:
-            return Manifest.model_validate(json.loads(read_bytes(self._manifest)))
-        except (FileNotFoundError, ValueError):
+            return Manifest.model_validate(
+                upgraded_manifest(json.loads(read_bytes(self._manifest)))
+            )
+        except (FileNotFoundError, ValueError, AttributeError):
             raise InputError(
                 f"{self._manifest} is missing or damaged; run the study again to restore it"
             ) from None

@@ -18,6 +18,7 @@ from simstudy.store.files import (
     write_atomically,
     write_if_different,
 )
+from simstudy.store.migrations.documents import upgraded_outputs
 
 # Only these are ever removed, whatever the list says.
 _REMOVABLE = ("tables/*", "figures/*")
@@ -45,14 +46,11 @@ class Outputs:
         self._files: dict[str, tuple[str | None, str]] = {}
         """The checksum and stamp of each."""
         self.written_by: dict[str, str] = {}
-        """The `software_and_cpu` that wrote them. Earlier releases did not say."""
+        """The `software_and_cpu` that wrote the outputs, or nothing if that is unknown."""
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            listed = json.loads(read_bytes(listing))
-            if isinstance(listed, list):  # Format 1 has the names alone.
-                listed = {"state": None, "files": dict.fromkeys(listed, (None, ""))}
+            listed = upgraded_outputs(json.loads(read_bytes(listing)))
             self._files = {name: (a, b) for name, (a, b) in listed["files"].items()}
-            self._state = listed["state"]
-            self.written_by = listed.get("written_by", {})
+            self._state, self.written_by = listed["state"], listed["written_by"]
 
     def are_whole(self, states: Iterable[str]) -> bool:
         """Whether they were saved under one of `states`, and none has been touched since."""

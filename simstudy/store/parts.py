@@ -1,16 +1,21 @@
-"""Rows as immutable Parquet parts, each named by the hash of its bytes."""
+"""The stored rows, as immutable Parquet files called parts.
+
+A part is named by the hash of its bytes. So writers need no lock, writing the same rows twice gives
+one file, and damage shows when a part is first read.
+"""
 
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy.store import format1
 from simstudy.store.files import PAUSE_SECONDS, TRIES, checksum_of, is_transient, write_atomically
+from simstudy.store.migrations.parts import ALWAYS_READ, PartUpgrade, is_old, upgraded_name
 from simstudy.store.schema import SCHEMA, TEXTS
 
 T = TypeVar("T")
@@ -22,41 +27,42 @@ def _name_for(checksum: str) -> str:
 
 
 class Part:
-    """An open part. One of format 1 reads like any other."""
+    """An open part. One of an earlier format reads like any other."""
 
-    def __init__(self, path: Path, file: pq.ParquetFile, run_ids: format1.RunIds) -> None:
-        self.path, self._file, self._run_ids = path, file, run_ids
-        stored = file.schema_arrow
-        self.is_format_1 = format1.made(stored)
-        self.numbers = [name for name in stored.names if name not in SCHEMA.names]
-        """The names of its values and diagnostics."""
+    def __init__(self, path: Path, file: pq.ParquetFile, upgrade: Callable[[], PartUpgrade]):
+        self.path, self._file, self._upgrade = path, file, upgrade
+        self.is_old = is_old(file.schema_arrow)
+        names = file.schema_arrow.names
+        self._stored_as = {upgraded_name(name) if self.is_old else name: name for name in names}
+        self.numbers = [name for name in self._stored_as if ":" in name]
+        """The names of the part's columns of numbers; see `schema.column_name`."""
         self.n_rows: int = file.metadata.num_rows
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """Yield its rows in pieces of bounded size, with those of `columns` that it has."""
-        names = [*SCHEMA.names, *self.numbers]
-        names = names if columns is None else sorted(set(columns).intersection(names))
-        stored = sorted(set(names).intersection(self._file.schema_arrow.names))
+        """Yield the rows in pieces of bounded size, with at least those of `columns` they have."""
+        wanted = set(self._stored_as if columns is None else columns)
+        wanted.update(ALWAYS_READ if self.is_old else ())
+        names = [stored for name, stored in self._stored_as.items() if name in wanted]
         for index in range(self._file.num_row_groups):
             group = self._file.metadata.row_group(index)
             size = max(group.total_byte_size, 8 * group.num_columns * group.num_rows)
             n_rows = max(group.num_rows * BATCH_BYTES // size, 1)
-            for batch in self._file.iter_batches(n_rows, [index], stored, use_threads=False):
-                yield format1.converted(batch, names, self._run_ids) if self.is_format_1 else batch
+            for batch in self._file.iter_batches(n_rows, [index], names, use_threads=False):
+                yield self._upgrade()(batch, self.numbers) if self.is_old else batch
 
 
 class Parts:
+    """The folder of parts, which other processes may write to and compact at any time."""
+
     def __init__(
-        self,
-        folder: Path,
-        on_damage: Callable[[Path], None],
-        run_ids: Callable[[], format1.RunIds],
+        self, folder: Path, on_damage: Callable[[Path], None], upgrade: Callable[[], PartUpgrade]
     ) -> None:
-        self.folder, self._on_damage, self._run_ids = folder, on_damage, run_ids
+        """`upgrade` is called only if a part of an earlier format is read."""
+        self.folder, self._on_damage, self._upgrade = folder, on_damage, upgrade
         self._is_sound: dict[Path, bool] = {}
 
     def paths(self) -> set[Path]:
-        # One listing may pass a compacted part's place too early, and its sources' too late.
+        # During a compaction, one listing can miss both the joined part and its sources.
         return {path for _ in range(2) for path in self.folder.glob("[!.]*.parquet")}
 
     def scan(self, read: Callable[[Part], Iterable[T]]) -> Iterator[T]:
@@ -72,14 +78,14 @@ class Parts:
                 return
 
     def scan_only(self, paths: Iterable[Path], read: Callable[[Part], Iterable[T]]) -> Iterator[T]:
-        """Like `scan`, but a part that is gone is simply left out."""
-        run_ids = self._run_ids()
+        """Like `scan`, but of these `paths` alone. A part that is gone is left out."""
+        upgrade = cache(self._upgrade)
         for path in paths:
             for tries_left in reversed(range(TRIES)):
                 try:
                     if self._check(path):
                         with pq.ParquetFile(path, pre_buffer=False) as file:
-                            yield from read(Part(path, file, run_ids))
+                            yield from read(Part(path, file, upgrade))
                     break
                 except OSError as error:
                     # On a network file system, even an open file fails once it has been removed.
@@ -97,7 +103,7 @@ class Parts:
         return self._is_sound[path]
 
     def write(self, tables: Iterable[pa.Table], numbers: Iterable[str]) -> Path:
-        """Write one part. Each table has some of the columns `numbers`."""
+        """Write `tables` as one part. `numbers` names all their columns beyond SCHEMA."""
         schema = pa.schema([*SCHEMA, *((name, pa.float64()) for name in sorted(numbers))])
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(
@@ -120,8 +126,8 @@ class Parts:
         self._is_sound[path] = True
         return path
 
-    def add_converted(self, part: Part) -> None:
-        """Add the rows of a part of format 1. Doing it again gives the same files."""
+    def add_upgraded(self, part: Part) -> None:
+        """Add the rows of an old part, in today's format. Doing it again gives the same files."""
         for batch in part.batches():
             self.write([pa.table(batch)], part.numbers)
 

@@ -1,57 +1,60 @@
-"""The record of a run. It names no host, and gives paths from the study's folder."""
+"""The record of a run: what it ran on, what its code used, and what it found out.
+
+Users publish these records, so they name no host, and give paths from the study's folder.
+"""
 
 import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import Any, NotRequired, cast
 from uuid import uuid4
 
 from simstudy import software
 from simstudy.model.manifest import Change
+from simstudy.model.rows import Key
 from simstudy.model.usage import Machine
 
 
 class RunRecord(Machine):
-    """The machine is the one on which the command was typed."""
+    """A run's record. Its own `Machine` fields are those of the machine that was typed at."""
 
     id: str
-    """Its generation, which is above that of every run it knew of, and a random part."""
+    """The run's generation, which is above that of every run it knew of, and a random part."""
     run: int
-    """Its place among the folder's runs, which a merge may change."""
+    """The run's number among the folder's runs, which a merge may change."""
     command: str
+    shard: str | None
+    submitted_by: str | None
+    """The id of the `submit` whose job this run was."""
     started: str
+    """The time, or empty text if the record is a stand-in for one that is lost."""
     ended: str | None
     study_commit: str | None
     rows_computed: NotRequired[int]
     compute_seconds: NotRequired[float]
-    # Format 1 lacks the rest.
-    shard: NotRequired[str | None]
-    submitted_by: NotRequired[str]
-    """The id of the `submit` whose job this run was."""
-    workers: NotRequired[list[Machine]]
-    """Each kind of machine that computed some of its rows."""
-    packages: NotRequired[dict[str, str]]
-    """The versions of those that the study's own code loaded."""
-    distributions: NotRequired[dict[str, str]]
-    """The same, under the names that pip knows. Format 2 lacks them."""
-    sources: NotRequired[dict[str, str]]
-    """The `History.sources` that it ran with. Format 2 lacks them."""
-    checked: NotRequired[list[str]]
-    """A digest of each cell and set of changes under which it found stored rows to be the same."""
-    files: NotRequired[dict[str, str]]
-    """The fingerprints of those that it read or ran."""
-    written: NotRequired[list[str]]
-    """The files that it wrote."""
-    # These add to the folder's `History`.
-    renamed: NotRequired[dict[str, str]]
-    discarded: NotRequired[list[dict[str, Any]]]
-    kept: NotRequired[list[Change]]
-    overruled: NotRequired[list[tuple[str, str, str]]]
-    unrepeatable: NotRequired[list[tuple[str, str, str]]]
+    workers: list[Machine]
+    """Each kind of machine that computed some of the rows."""
+    packages: dict[str, str]
+    """The version of each package that the study's code loaded, by the name that imports it."""
+    distributions: dict[str, str]
+    """The versions of those packages by the names that pip knows, where those were recorded."""
+    sources: dict[str, str] | None
+    """The `History.sources` that the run had, or None if they were not recorded."""
+    checked: list[str]
+    """A digest of each cell and set of changes for which stored rows came out the same."""
+    files: dict[str, str]
+    """The fingerprint of each file that the code read or ran."""
+    written: list[str]
+    """The files that the code wrote."""
+    # `runs.with_findings` adds these four to the fields of the same names in `History`.
+    discarded: list[dict[str, Any]]
+    kept: list[Change]
+    overruled: list[tuple[str, str, str]]
+    unrepeatable: list[tuple[str, str, Key]]
 
 
 def generation_of(run: str) -> int:
@@ -66,52 +69,31 @@ def now() -> str:
 
 
 def new_record(earlier: Iterable[str], study_folder: Path, shard: str | None) -> RunRecord:
-    """`earlier` has the ids of the folder's runs."""
+    """Return the record of a run that begins now. `earlier` has the ids of the folder's runs."""
     generation = max(map(generation_of, earlier), default=0) + 1
-    machine = software.machine()
-    return {
-        "run": generation,
-        "id": f"{generation}-{uuid4().hex[:12]}",
+    known = {
         "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
         "shard": shard,
         "started": now(),
-        "ended": None,
-        "versions": machine["versions"],
-        "blas": machine["blas"],
-        "cpu": machine["cpu"],
-        "system": machine["system"],
         "study_commit": _commit(study_folder),
-        "workers": [],
-        "packages": {},
-        "distributions": {},
-        "checked": [],
-        "files": {},
-        "written": [],
-        "renamed": {},
-        "discarded": [],
-        "kept": [],
-        "overruled": [],
-        "unrepeatable": [],
     }
+    blank = blank_record(f"{generation}-{uuid4().hex[:12]}")
+    return cast(RunRecord, {**blank, **known, **software.machine()})
 
 
 def blank_record(run: str) -> RunRecord:
-    return RunRecord(
-        id=run,
-        run=generation_of(run),
-        command="",
-        started="",
-        ended=None,
-        study_commit=None,
-        versions={},
-        blas=[],
-        cpu="",
-        system="",
-    )
+    """Return a record that says nothing but the run's id."""
+    texts = dict.fromkeys(["command", "started", "cpu", "system"], "")
+    unknown = dict.fromkeys(["shard", "submitted_by", "ended", "study_commit", "sources"])
+    mappings = ["versions", "packages", "distributions", "files"]
+    lists = ["blas", "workers", "checked", "written", "discarded", "kept", "overruled"]
+    empty: dict[str, Any] = {name: {} for name in mappings}
+    empty |= {name: [] for name in [*lists, "unrepeatable"]}
+    return cast(RunRecord, {"run": generation_of(run), "id": run} | texts | unknown | empty)
 
 
 def ended(record: RunRecord, rows: int, seconds: float) -> RunRecord:
-    """`seconds` are those spent drawing, fitting and scoring, summed over the workers."""
+    """Return the record at the run's end. `seconds` are those of all workers together."""
     return record | {"ended": now(), "rows_computed": rows, "compute_seconds": round(seconds, 3)}
 
 
@@ -123,3 +105,19 @@ def _commit(folder: Path) -> str | None:
     except (OSError, subprocess.SubprocessError):
         return None
     return answer.stdout.strip()
+
+
+REQUIREMENTS = "requirements.txt"
+# This first line tells our file from one of the same name that the study gives to a function.
+REQUIREMENTS_HEADER = b"# The versions that simstudy computed these results with"
+
+
+def requirements(runs: Sequence[RunRecord]) -> bytes:
+    """Return study/requirements.txt. Where `runs` differ, the latest one's version stands."""
+    versions: dict[str, str] = {}
+    for run in runs:
+        versions |= run["versions"] | run["distributions"]
+    python = versions.pop("python", "of an unknown version")
+    # A local version such as 2.1+cpu names a build that only its own index has.
+    lines = (f"{name.replace('_', '-')}=={v.partition('+')[0]}\n" for name, v in versions.items())
+    return REQUIREMENTS_HEADER + f", on Python {python}.\n{''.join(sorted(lines))}".encode()

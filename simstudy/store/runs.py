@@ -1,14 +1,14 @@
 """The records of a folder's runs. Each has a file of its own, and provenance.json has them all."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from simstudy.model.manifest import Change, Fingerprints, History, read_discards
+from simstudy.model.manifest import CacheKey, Change, Discard, Fingerprints, History
 from simstudy.model.usage import CHANGED
-from simstudy.store import format1
+from simstudy.model.values import merged
 from simstudy.store.files import (
     FileInUse,
     as_json,
@@ -16,6 +16,7 @@ from simstudy.store.files import (
     write_atomically,
     write_if_different,
 )
+from simstudy.store.migrations.documents import upgraded_record
 from simstudy.store.provenance import RunRecord, blank_record, generation_of
 
 
@@ -35,16 +36,14 @@ def with_unrecorded(records: list[RunRecord], ids: Iterable[str]) -> list[RunRec
 
 
 def with_findings(history: History, runs: Sequence[RunRecord]) -> History:
-    """Add what each run found out, since runs at the same time cannot know that of each other."""
-    renamed = {then: now for run in runs for then, now in run.get("renamed", {}).items()}
-    unrepeatable = {(r, key, name) for run in runs for r, key, name in run.get("unrepeatable", ())}
-    overruled = {(r, key, text) for run in runs for r, key, text in run.get("overruled", ())}
-    kept = {Change(*each) for run in runs for each in run.get("kept", ())}
-    found = (each for run in runs for each in read_discards(run.get("discarded", [])))
+    """Add each run's findings to `history`. Runs at the same time cannot know each other's."""
+    unrepeatable = {(r, m, (*key,)) for run in runs for r, m, key in run["unrepeatable"]}
+    overruled = {(r, m, text) for run in runs for r, m, text in run["overruled"]}
+    kept = {Change(*each) for run in runs for each in run["kept"]}
+    found = (Discard.model_validate(each) for run in runs for each in run["discarded"])
     discarded = {each.model_dump_json(): each for each in [*history.discarded, *found]}
     return history.model_copy(
         update={
-            "renamed": history.renamed | renamed,
             "discarded": list(discarded.values()),
             "kept": sorted(kept.union(history.kept)),
             "overruled": sorted(overruled.union(history.overruled)),
@@ -53,14 +52,17 @@ def with_findings(history: History, runs: Sequence[RunRecord]) -> History:
     )
 
 
-def files_by_run(runs: Sequence[RunRecord]) -> dict[str, Fingerprints]:
-    return {run["id"]: run["files"] for run in runs if "files" in run}
+def files_of(key: CacheKey, runs: Mapping[str, RunRecord]) -> Fingerprints | None:
+    """Return all the files that a row depends on, or None if a record that lists some is lost."""
+    listing = [runs[run] for run in key["all_files_of"] if run in runs and runs[run]["started"]]
+    is_lost = len(listing) < len(key["all_files_of"])
+    return None if is_lost else merged(key["files"], *(run["files"] for run in listing))
 
 
 def files_of_unended(runs: Sequence[RunRecord]) -> Fingerprints:
     """Return the files that no run has put in the outline yet. The latest to be used stands."""
-    written = {name for run in runs for name in run.get("written", ())}
-    used = (item for run in runs if not run["ended"] for item in run.get("files", {}).items())
+    written = {name for run in runs for name in run["written"]}
+    used = (item for run in runs if not run["ended"] for item in run["files"].items())
     return {name: mark for name, mark in used if name not in written and mark != CHANGED}
 
 
@@ -71,13 +73,6 @@ class Runs:
     def read(self) -> list[RunRecord]:
         """A record whose own file is lost is taken from provenance.json."""
         return numbered((self._from_published() | self._from_files()).values())
-
-    def format_1_ids(self) -> format1.RunIds:
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            records = json.loads(read_bytes(self._published))
-            ids = [(format1.run_id(record), record) for record in records]
-            return {record["run"]: run for run, record in ids if record.get("id", run) == run}
-        return {}
 
     def save(self, record: RunRecord) -> None:
         write_atomically(self._folder / f"{record['id']}.json", as_json(record))
@@ -118,8 +113,8 @@ class Runs:
 
     def _read(self, path: Path, listed: Callable[[Any], list[Any]]) -> dict[str, RunRecord]:
         try:
-            records = listed(json.loads(read_bytes(path)))
-            records = [r if "id" in r else r | {"id": format1.run_id(r)} for r in records]
+            stored: Any = map(upgraded_record, listed(json.loads(read_bytes(path))))
+            records = (blank_record(record["id"]) | record for record in stored)
             return {record["id"]: record for record in numbered(records)}
         except FileNotFoundError:
             return {}

@@ -2,37 +2,37 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 from time import monotonic
 
 import numpy as np
 import pyarrow as pa
 
-from simstudy.model.manifest import Fingerprints, Manifest
+from simstudy.model.manifest import CacheKey, Fingerprints, Manifest
 from simstudy.model.rows import Rows
 from simstudy.numeric import Array
 from simstudy.store.compaction import Compactor
 from simstudy.store.parts import BATCH_BYTES, Parts
-from simstudy.store.schema import SCHEMA, text_column
+from simstudy.store.schema import SCHEMA, TEXTS, column_name, text_column
 
+# A kill loses the rows of up to this many seconds. With fewer, there are more parts to compact.
 FLUSH_SECONDS = 2.0
-
-
-@lru_cache(maxsize=256)
-def _metrics_text(keys: tuple[str, ...], errors: tuple[tuple[str, str], ...]) -> str:
-    return json.dumps(dict.fromkeys(keys, "") | dict(errors))
+_as_json = lru_cache(maxsize=256)(json.dumps)
 
 
 class Writer:
     def __init__(self, parts: Parts, manifest: Manifest, run: str) -> None:
+        """`run` is the id of the run whose rows these are."""
         self._parts, self._manifest, self._run = parts, manifest, run
         self.compactor = Compactor(parts)
-        self._waiting: list[tuple[Rows, Fingerprints]] = []
+        self._waiting: list[tuple[Rows, CacheKey]] = []
         self._flushed_at, self._estimate_bytes = monotonic(), 0
 
-    def add(self, rows: Rows, files: Fingerprints) -> None:
-        """`files` are those that the rows may have used."""
-        self._waiting.append((rows, files))
+    def add(self, rows: Rows, files: Fingerprints, all_files_of: Sequence[str] = ()) -> None:
+        """Take rows for the next part. `CacheKey` explains the other two parameters."""
+        key = self._manifest.cache_key(rows.kind.scenario, rows.kind.method, files, all_files_of)
+        self._waiting.append((rows, key))
         self._estimate_bytes += sum(map(len, rows.estimates))
 
     @property
@@ -49,30 +49,23 @@ class Writer:
 
     def _fixed_columns(self) -> dict[str, pa.Array]:
         groups = [rows for rows, _ in self._waiting]
-        manifest, kinds = self._manifest, [rows.kind for rows in groups]
+        kinds = [rows.kind for rows in groups]
         group_of = np.repeat(np.arange(len(groups)), list(map(len, groups)))
         texts = {
-            "cell": [manifest.cell(kind.scenario, kind.method) for kind in kinds],
-            "recipe": [
-                json.dumps(
-                    manifest.recipe(rows.kind.scenario, rows.kind.method, files), sort_keys=True
-                )
-                for rows, files in self._waiting
-            ],
+            "cell": [self._manifest.cell(kind.scenario, kind.method) for kind in kinds],
+            "cache_key": [json.dumps(key, sort_keys=True) for _, key in self._waiting],
             "run": [self._run] * len(kinds),
-            "fit_run": [kind.fit_run for kind in kinds],
-            "status": [kind.status for kind in kinds],
-            "message": [kind.message for kind in kinds],
-            "warnings": [kind.warnings for kind in kinds],
-            "metrics": [_metrics_text(kind.values, kind.errors) for kind in kinds],
-            "form": [kind.form for kind in kinds],
+            "keys": [_as_json(kind.keys) for kind in kinds],
+            "errors": [_as_json(kind.errors) for kind in kinds],
         }
+        texts |= {name: [getattr(k, name) for k in kinds] for name in TEXTS if name not in texts}
         binary = SCHEMA.field("estimate").type
         estimates = [
             pa.array(rows.estimates, binary) if rows.estimates else pa.nulls(len(rows), binary)
             for rows in groups
         ]
         return {name: text_column(column, group_of) for name, column in texts.items()} | {
+            "is_by_position": np.array([kind.is_by_position for kind in kinds])[group_of],
             "replication": np.concatenate([rows.replications for rows in groups], dtype=np.int32),
             "seconds": np.concatenate([rows.seconds for rows in groups]),
             "estimate": pa.concat_arrays(estimates),
@@ -84,7 +77,7 @@ def _numbers(groups: list[Rows]) -> dict[str, Array]:
     numbers: dict[str, Array] = defaultdict(lambda: np.full(count, np.nan))
     start = 0
     for rows in groups:
-        for name, values in rows.columns().items():
-            numbers[name][start : start + len(rows)] = values
+        for key, values in rows.columns().items():
+            numbers[column_name(key)][start : start + len(rows)] = values
         start += len(rows)
     return numbers

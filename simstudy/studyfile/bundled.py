@@ -2,16 +2,13 @@
 
 from pathlib import Path
 
-from simstudy.analysis.measures import MEASURES
-from simstudy.analysis.stopping import check_targets
 from simstudy.errors import InputError, unknown
-from simstudy.studyfile.loader import Catalog
 
 EXPERIMENTS = {
     "ica": "simstudy.ica.experiment:ICA",
     "denoising": "simstudy.denoising.experiment:DENOISING",
 }
-CATALOG = Catalog(EXPERIMENTS, MEASURES, check_targets)
+"""Each experiment as `module:attribute`, to be imported only if used. The first is the default."""
 
 _PACKAGE = Path(__file__).parents[1]
 # The wheel holds configs/ inside the package; a checkout has it beside the package.

@@ -2,17 +2,22 @@
 
 import pkgutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from simstudy import terminal
 from simstudy.experiment import Experiment
-from simstudy.functions import Function, revision_of
+from simstudy.functions import revision_of
 from simstudy.model import limits
-from simstudy.model.manifest import STUDY_FILE, Manifest
+from simstudy.model.manifest import STUDY_FILE
 from simstudy.model.matching import select
 from simstudy.model.values import Component, Scenario
+from simstudy.stats.measures import MEASURES
+from simstudy.stats.precision import check_targets
+from simstudy.stats.reference import read_reference
+from simstudy.studyfile import bundled
 from simstudy.studyfile.checks import (
     Distinct,
     Namesakes,
@@ -23,60 +28,50 @@ from simstudy.studyfile.checks import (
 )
 from simstudy.studyfile.grid import Grid
 from simstudy.studyfile.nodes import Node, from_python
-from simstudy.studyfile.resolver import MEASURE, Resolver
+from simstudy.studyfile.resolver import MEASURE_ROLE, Resolver
 from simstudy.studyfile.schema import StudyFile, validate
 from simstudy.studyfile.signatures import Signature
 from simstudy.studyfile.study import Study
 from simstudy.studyfile.yamlfile import read_yaml, write_yaml
+from simstudy.terminal import Say
 from simstudy.usercode.depends import matches
 from simstudy.usercode.finder import Finder, NamedFunction
 from simstudy.usercode.program import Program, as_experiment
 from simstudy.usercode.renaming import Renames
 from simstudy.usercode.scripts import copy_paths, is_script
 
-
-@dataclass(frozen=True)
-class Catalog:
-    """What any study may name."""
-
-    experiments: Mapping[str, str]
-    """Each stands as `module:attribute`, and the first is the default."""
-    measures: Mapping[str, Function]
-    check_targets: Callable[[Manifest], None]
-    """It refuses a precision that names what cannot be measured."""
+StudySource = str | Path | Mapping[str, Any]
 
 
-def load_study(
-    source: Path | Mapping[str, Any],
-    catalog: Catalog,
-    overrides: Mapping[str, Any],
-    homes: Mapping[str, Path],
-    say: Callable[[str], None],
+def open_study(
+    study: StudySource,
+    say: Say = terminal.say,
+    homes: Mapping[str, Path] | None = None,
+    **overrides: Any,
 ) -> Study:
-    """`homes` says where the modules came from, if `source` is a folder's copy of a study."""
-    file = source if isinstance(source, Path) else None
-    root = read_yaml(file) if file else from_python(source, "study")
-    given = {key: from_python(value, f"--{key}") for key, value in overrides.items()}
+    """Load a file, a bundled study or a dict. `overrides` replace its keys, unless they are None.
+
+    `homes` says where the modules came from, if `study` is a result folder's copy.
+    """
+    file = None if isinstance(study, Mapping) else bundled.locate(study)
+    root = read_yaml(file) if file else from_python(study, "study")
+    given = {
+        key: from_python(value, f"--{key}") for key, value in overrides.items() if value is not None
+    }
     root = Node(root.mapping("'grid: ...'") | given, root.where)
     settings, namesakes = validate(root), set[str]()
     while True:
         with root.value.get("renamed", root).blamed():
             renames = Renames(settings.renamed)
         folder = file.parent if file else Path()
-        finder = Finder(folder, settings.seed, homes, namesakes, renames, say)
+        finder = Finder(folder, settings.seed, homes or {}, namesakes, renames, say)
         try:
-            return _load(root, settings, finder, catalog, file)
+            return _load(root, settings, finder, file)
         except Namesakes as clash:
             namesakes.add(clash.name)
 
 
-def _load(
-    root: Node,
-    settings: StudyFile,
-    finder: Finder,
-    catalog: Catalog,
-    file: Path | None,
-) -> Study:
+def _load(root: Node, settings: StudyFile, finder: Finder, file: Path | None) -> Study:
     stated = {key: node for key, node in root.value.items() if node.value is not None}
     nodes = dict.fromkeys(StudyFile.model_fields, Node([], root.where)) | stated
     blocks = stated.get("grid", Node({}, root.where))
@@ -87,10 +82,10 @@ def _load(
     if "setup" in late and "setup" not in stated:
         late.remove("setup")
 
-    named = stated.get("experiment", Node(next(iter(catalog.experiments)), root.where))
-    found = _find_experiment(named, finder, catalog.experiments)
+    named = stated.get("experiment", Node(next(iter(bundled.EXPERIMENTS)), root.where))
+    found = _find_experiment(named, finder, bundled.EXPERIMENTS)
     experiment = as_experiment(found.thing)
-    resolver = Resolver(finder, {**experiment.components, MEASURE: catalog.measures}, late)
+    resolver = Resolver(finder, {**experiment.components, MEASURE_ROLE: MEASURES}, late)
     resolver.respell(named, found.spelling)
     with named.blamed(f"the experiment {found.component.name} "):
         signature, late_here = Signature.of(experiment.generate, ("rng",)).without(late)
@@ -117,7 +112,7 @@ def _load(
     grid = Grid(found.component.key_name, experiment, signature, consumers, resolver, common)
     listed = list(grid.scenarios(blocks, nodes["exclude"], program.methods))
     scenarios = _distinct(listed, blocks)
-    measures = _components(stated.get("measures"), (), MEASURE, resolver)
+    measures = _components(stated.get("measures"), (), MEASURE_ROLE, resolver)
     check_settings(settings, program, grid.factors, len(scenarios), nodes)
     check_measures(measures, program, nodes["measures"])
     with nodes["renamed"].blamed():
@@ -157,16 +152,17 @@ def _load(
         measures=measures,
         costs=costs,
         notes=list(dict.fromkeys([*finder.notes, *notes])),
-        reference=reference,
-        kept_reference=kept_as if reference else None,
+        reference=kept_as if reference else None,
         text=write_yaml(document),
         copies=copies,
     )
     check_tables(study.manifest, nodes["tables"])
     with nodes["replications"].blamed():
-        catalog.check_targets(study.manifest)
+        check_targets(study.manifest)
     with nodes["draw"].blamed():
         select(study.manifest, settings.draw)
+    if reference:
+        read_reference(reference, study.manifest)
     return study
 
 

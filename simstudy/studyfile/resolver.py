@@ -13,12 +13,12 @@ from simstudy.studyfile.sweeps import combinations, expand_range, is_range, refu
 from simstudy.usercode.finder import Finder, NamedFunction, names_code
 
 # In two words, so that no factor is taken for it.
-MEASURE = "performance measure"
+MEASURE_ROLE = "performance measure"
 LEADING = {
     "method": ("data", "rng"),
     "metric": ("estimate", "truth"),
     "setup": ("rng",),
-    MEASURE: ("frame",),
+    MEASURE_ROLE: ("frame",),
 }
 FACTOR_LEADING = ("rng", "size")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.functions import Function, call_with, hook_of
+from simstudy.model.fingerprints import code_fingerprint
 from simstudy.model.manifest import (
     METHODS,
     METRICS,
@@ -17,11 +18,11 @@ from simstudy.model.manifest import (
     StoredMeasure,
     StoredScenario,
 )
-from simstudy.model.usage import code_fingerprint
 from simstudy.model.values import (
     Component,
     Scenario,
     Value,
+    components,
     conditions,
     content,
     digest,
@@ -49,9 +50,8 @@ class Study:
     """The experiment's guess at the seconds of one replication of each scenario."""
     notes: list[str]
     """What the user should know, such as which part of a data file was taken."""
-    reference: Path | None
-    kept_reference: str | None
-    """The path of its copy."""
+    reference: str | None
+    """The path of the reference file among `copies`."""
     text: str
     """The study file as it reads beside copies of everything it names."""
     copies: dict[str, bytes]
@@ -61,6 +61,13 @@ class Study:
     def folder(self) -> Path:
         """What the study's paths are relative to."""
         return Path(self.program.study_folder)
+
+    @cached_property
+    def functions(self) -> list[Component]:
+        """Every function that the study's rows come from."""
+        program, factors = self.program, [scenario.factors for scenario in self.scenarios]
+        roles = [program.generator, program.setup, program.methods, program.metrics, factors]
+        return components(roles)
 
     @cached_property
     def sources(self) -> dict[str, tuple[str, str]]:
@@ -101,7 +108,7 @@ class Study:
             methods=list(map(_entry, program.methods)),
             metrics=list(map(_entry, program.metrics)),
             spellings={role: spellings_of(values) for role, values in roles.items()},
-            reference=self.kept_reference,
+            reference=self.reference,
             tables=self.settings.tables.stored(),
             draw=self.settings.draw,
             layout=list(experiment.layout),
@@ -109,8 +116,7 @@ class Study:
             timeout=program.timeout,
             blocks=self.blocks if len(self.blocks) > 1 else [],
             measures=list(map(_measure, self.measures)),
-            fingerprints=2,
-            format=3,
+            renamed={c.former_name: c.name for c in self.functions if c.former_name},
         )
 
 

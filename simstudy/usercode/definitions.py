@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
 
-from simstudy.model.syntax import behaviour
+from simstudy.model.fingerprints import behaviour
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:

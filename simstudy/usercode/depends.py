@@ -4,8 +4,8 @@ import glob
 import os
 from pathlib import Path
 
+from simstudy.model.fingerprints import file_fingerprint, relative_path
 from simstudy.model.manifest import MARKER
-from simstudy.model.usage import file_fingerprint, relative_path
 from simstudy.model.values import digest
 
 

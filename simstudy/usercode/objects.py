@@ -5,7 +5,7 @@ import dis
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property
 from pathlib import PurePath
@@ -37,13 +37,8 @@ _MISSING = type("_MISSING_TYPE", (), {"__module__": "dataclasses"})()
 class ObjectSnapshot:
     """An object's fingerprint, and a pickle of it that needs none of the user's folders."""
 
-    def __init__(
-        self,
-        value: Any,
-        collector: Collector,
-        describe_code: Callable[[FunctionType], object] = definition,
-    ) -> None:
-        self._value, self._collector, self._describe_code = value, collector, describe_code
+    def __init__(self, value: Any, collector: Collector) -> None:
+        self._value, self._collector = value, collector
         self._seen: dict[int, tuple[int, Any]] = {}
         self._local_modules: set[ModuleType] = set()
         self._generators: list[Any] = []
@@ -163,7 +158,7 @@ class ObjectSnapshot:
             function.__kwdefaults__,
             {k: v for k, v in attributes.items() if not k.startswith(("__", "simstudy_"))},
         )
-        body = self._describe_code(function) if is_users else code.co_qualname
+        body = definition(function) if is_users else code.co_qualname
         return [body, self._describe(used, names)]
 
 

@@ -14,7 +14,7 @@ from copy import copy
 from importlib.util import resolve_name
 from itertools import zip_longest
 
-from simstudy.model.syntax import behaviour
+from simstudy.model.fingerprints import behaviour
 from simstudy.model.values import digest
 from simstudy.usercode.importer import Source
 

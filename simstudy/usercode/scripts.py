@@ -2,8 +2,8 @@
 
 from pathlib import Path, PurePosixPath
 
+from simstudy.model.fingerprints import relative_path
 from simstudy.model.manifest import STUDY_FILE
-from simstudy.model.usage import relative_path
 from simstudy.usercode.importer import UserCode
 
 # Other files are not copied, since the code may read passwords or private data.

@@ -15,6 +15,7 @@ from stat import S_ISREG
 from time import time_ns
 from typing import Any
 
+from simstudy.model.fingerprints import file_fingerprint, relative_path
 from simstudy.model.usage import (
     ANY_MODULE,
     CHANGED,
@@ -23,8 +24,6 @@ from simstudy.model.usage import (
     READ,
     WRITTEN,
     UsageEvent,
-    file_fingerprint,
-    relative_path,
 )
 from simstudy.usercode.packages import package_of
 from simstudy.usercode.places import is_installed, is_system

@@ -35,6 +35,13 @@ _AS_VALUES: dict[str, type] = {
 }
 _NAMES = {kind: name for name, kind in _AS_VALUES.items()}
 _LENGTH = struct.Struct("<q")
+# Our dataclasses that a method may return. A form names only the class, so that it may be moved.
+_OUR_CLASSES = {
+    "Estimate": "simstudy",
+    "Sample": "simstudy",
+    "Separation": "simstudy.ica",
+    "Denoised": "simstudy.denoising",
+}
 
 
 class _Foreign(Exception):
@@ -61,7 +68,7 @@ def keep_as_values(row: Row, estimate: Any, warned: tuple[str, ...], policy: Pol
     """Like `keep`, for a method that returns its own metrics. Those are mostly all there is."""
     if policy and type(estimate) is dict and not row.errors:
         form, is_whole = _values_form(tuple(estimate), tuple(map(type, estimate.values())), warned)
-        if form and not (is_whole and max(map(abs, row.values.values())) >= 2**53):
+        if form and not (is_whole and max(map(abs, row.numbers.values())) >= 2**53):
             row.form = form
             return
     keep(row, estimate, warned, policy)
@@ -110,9 +117,9 @@ def _flatten(value: Any, pieces: Pieces) -> Form:
         if isinstance(value.dtype, np.dtype) and str(index.dtype) in ("int64", "object", "str"):
             parts = value.to_numpy(), index.tolist(), str(index.dtype), index.name, value.name
             return ("series", _flatten(parts, pieces))
-    if dataclasses.is_dataclass(kind) and kind.__module__.startswith("simstudy."):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-        return ("ours", f"{kind.__module__}:{kind.__name__}", _flatten(fields, pieces))
+    if kind.__module__.startswith("simstudy.") and kind.__name__ in _OUR_CLASSES:
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return ("ours", kind.__name__, _flatten(fields, pieces))
     raise _Foreign
 
 
@@ -152,9 +159,8 @@ def _build(form: list[Any], read: Callable[[int], bytes]) -> Any:
 
             values, labels, dtype, index_name, name = _build(parts, read)
             return pd.Series(values, pd.Index(labels, dtype, name=index_name), name=name)
-        case ["ours", name, fields] if name.startswith("simstudy."):
-            if dataclasses.is_dataclass(kind := pkgutil.resolve_name(name)) and callable(kind):
-                return kind(**_build(fields, read))
+        case ["ours", name, fields] if name in _OUR_CLASSES:
+            return pkgutil.resolve_name(f"{_OUR_CLASSES[name]}:{name}")(**_build(fields, read))
     raise ValueError("this is no form of an estimate")
 
 

@@ -15,16 +15,17 @@ from simstudy.experiment import Estimate, Sample
 from simstudy.functions import RNG, BoundFunction, Function, parameters_of
 from simstudy.model.batch import DRAWING, DRAWING_AND_FITTING, FITTING, SCORING, SETTING_UP
 from simstudy.model.rows import (
-    CAVEAT,
-    DID_NOT_REPEAT,
+    DIAGNOSTIC,
     DIGEST,
     FAILED,
     NO_TERMS,
     NOT_CONVERGED,
+    OTHER_DATA,
+    VALUE,
     KeptEstimate,
+    Key,
     Row,
-    field_key,
-    is_field,
+    terms_among,
 )
 from simstudy.model.values import Component, Scenario, Value, has_user_code
 from simstudy.usercode.copying import copy_as_far_as_possible, faithful_copy
@@ -201,13 +202,13 @@ class Replicator:
             if problem:
                 row = Row(index, replication, FAILED, problem)
             elif self.kept and digest and self._has_other_data(index, replication, digest):
-                row = Row(index, replication, diagnostics={DIGEST: DID_NOT_REPEAT})
+                row = Row(index, replication, OTHER_DATA, numbers={DIGEST: digest})
             else:
                 if not is_one_step or trace.rows:
                     observer.begin((index,), replication, FITTING)
                 row = self._row(index, replication, trace)
                 if digest:
-                    row.diagnostics[DIGEST] = digest
+                    row.numbers[DIGEST] = digest
                 if shared or isolation.caught or isolation.held:
                     row.warnings = "; ".join(shared | isolation.take_warnings())
             trace.rows.append(row)
@@ -276,7 +277,7 @@ class Replicator:
             if self._caveat and (
                 text := isolation.call(self._caveat, replication, estimate, trace.truth)
             ):
-                isolation.held = {CAVEAT + str(text).replace(";", ",")[:200]: None} | isolation.held
+                row.caveat = str(text)[:200]
         except Unseeded:
             del trace.errors[n_errors:]
             return self._row(index, replication, trace)
@@ -309,31 +310,33 @@ class Replicator:
     def _take_terms(self, row: Row, estimate: Estimate, has_warned: bool, trace: Trace) -> None:
         method = self._methods[row.method]
         terms = terms_of(estimate, trace.truth, has_warned=has_warned)
-        row.values = terms.values
+        row.numbers, row.is_by_position = terms.numbers, terms.is_by_position
         if not terms.has_converged:
             row.status = NOT_CONVERGED
-        if taken := next((m.label for m, _, _ in method.metrics if m.label in row.values), None):
+        if taken := next(
+            (m.label for m, _, _ in method.metrics if (VALUE, m.label) in row.numbers), None
+        ):
             raise ValueError(
                 f"a term and a metric are both called {taken}; give the metric a label"
             )
         for key, problem in terms.problems.items():
-            label = method.label if key == NO_TERMS else f"{key} of {method.label}"
+            label = method.label if key == NO_TERMS else f"{key[1]} of {method.label}"
             _fail(row, key, label, ValueError(problem), trace)
         if terms.unmatched and method.metrics:  # The truth may be meant for the metrics alone.
             text = f"The terms of {method.label} have no truth, since {terms.unmatched}"
             self._isolation.held[text.replace(";", ",")[:300]] = None
         elif terms.unmatched:
-            first = next(key for key in row.values if not is_field(key))
-            _fail(row, field_key("truth", first), method.label, terms.unmatched, trace)
+            _fail(row, ("truth", terms_among(row.numbers)[0]), method.label, terms.unmatched, trace)
 
     def _score(self, row: Row, estimate: Any, trace: Trace) -> None:
         if hasattr(diagnostics := getattr(estimate, "diagnostics", None), "items"):
             items = diagnostics.items()  # type: ignore[union-attr]
-            row.diagnostics = {str(name): entry(f"the diagnostic {name}", v) for name, v in items}
+            for name, value in items:
+                row.numbers[DIAGNOSTIC, str(name)] = entry(f"the diagnostic {name}", value)
         elif diagnostics is not None and isinstance(estimate, Estimate):
             raise TypeError("diagnostics must be a mapping of numbers, such as {'n_iter': 7}")
         # A term that has failed, or the lack of any, makes an Estimate unfit for a metric.
-        has_failed_term = any(not is_field(key) or key == NO_TERMS for key in row.errors)
+        has_failed_term = any(key[0] == VALUE or key == NO_TERMS for key in row.errors)
         if metrics := self._methods[row.method].metrics:
             self._observer.begin((row.method,), row.replication, SCORING)
         for metric, use, streams in metrics:
@@ -349,9 +352,9 @@ class Replicator:
                     has_failed_term if isinstance(estimate, Estimate) else not is_finite(estimate)
                 ):
                     raise ValueError("the value is nan, and the estimate is not finite either")
-                row.values[metric.key] = number
+                row.numbers[VALUE, metric.key] = number
             except FAULTS as error:
-                _fail(row, metric.key, metric.label, error, trace)
+                _fail(row, (VALUE, metric.key), metric.label, error, trace)
 
 
 def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None:
@@ -364,17 +367,17 @@ def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None
         )
     for name, value in estimate.items():
         if type(value) in _PLAIN_NUMBERS and math.isfinite(value):
-            row.values[str(name)] = float(value)
+            row.numbers[VALUE, str(name)] = float(value)
             continue
         try:
             if not math.isfinite(number := as_number(value)):
                 advice = ". Where it is undefined, leave its name out" * math.isnan(number)
                 raise ValueError(f"the value is {number}{advice}")
-            row.values[str(name)] = number
+            row.numbers[VALUE, str(name)] = number
         except FAULTS as error:
-            _fail(row, str(name), f"{name} of {label}", error, trace)
+            _fail(row, (VALUE, str(name)), f"{name} of {label}", error, trace)
 
 
-def _fail(row: Row, key: str, label: str, error: BaseException, trace: Trace) -> None:
+def _fail(row: Row, key: Key, label: str, error: BaseException, trace: Trace) -> None:
     trace.errors.append(error)
-    row.values[key], row.errors[key] = math.nan, f"{label}: {describe(error)}"
+    row.numbers[key], row.errors[key] = math.nan, f"{label}: {describe(error)}"

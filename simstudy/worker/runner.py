@@ -56,10 +56,10 @@ class PipeObserver(Observer):
 
     def finish(self, row: Row) -> None:
         """Keep the row for the next message, which always follows before any user's code runs."""
-        kind, numbers, estimate = row.packed(self.scenario)
+        kind, numbers = row.split(self.scenario)
         if (index := self._kinds.get(kind)) is None:
             self._kinds[kind] = len(self._kinds)
-        self._rows.append((kind if index is None else index, numbers, estimate))
+        self._rows.append((kind if index is None else index, numbers, row.estimate))
 
     def forget_kinds(self) -> None:
         self._kinds.clear()
@@ -98,15 +98,15 @@ def compute(
     deadline = observer.clock() + batch.time_limit
     for span in batch.spans:
         observer.scenario = span.scenario
-        witness = RngTracer(observer, isolation.program.now) if batch.is_probe else None
-        replicate = Replicator(
-            isolation, scenarios[span.scenario], span.methods, witness or observer
-        )
+        is_traced = batch.check and batch.check.is_traced
+        tracer = RngTracer(observer, isolation.program.now) if is_traced else None
+        scenario = scenarios[span.scenario]
+        replicate = Replicator(isolation, scenario, span.methods, tracer or observer)
         replicate.kept = batch.kept.get(span.scenario, {})
-        if witness:
+        if batch.check:
             replicate.keep_estimates = replicate.verifies_data = False
-        if witness and batch.is_traced:
-            replicate.wrap_steps(witness.wrap)
+        if tracer:
+            replicate.wrap_steps(tracer.wrap)
         started, count = observer.clock(), 0
         for replication in span.replications.tolist():
             replicate.run(replication)

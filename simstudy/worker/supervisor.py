@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from simstudy import software
 from simstudy.errors import RunError
-from simstudy.model.batch import DRAWING, SETTING_UP, Batch, Step
+from simstudy.model.batch import DRAWING, SETTING_UP, STAGE_WORDS, Batch, Check, Span, Step
 from simstudy.model.rows import FAILED, TIMED_OUT, Row
 from simstudy.model.usage import Usage
 from simstudy.model.values import Scenario
@@ -21,8 +21,9 @@ from simstudy.worker.updates import BatchUpdate, UpdateCollector
 
 POLL_SECONDS = 0.05
 SHOWN_OUTPUT = 1500
-# A batch system ends a job's processes one after another, and that is no fit's fault.
-LAST_WORDS_SECONDS = 1.0
+# A batch system ends a job's processes one after another. Waiting this long before a killed runner
+# fails a row shows whether the whole job is ending, which is no fit's fault.
+SHUTDOWN_SECONDS = 1.0
 # The log shows where a step was stopped, if it had run this long.
 SHOWN_AFTER_SECONDS = 10.0
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP")
@@ -51,7 +52,7 @@ class Supervisor:
 
     def __init__(self, program: Program, hash_seed: str = HASH_SEED) -> None:
         self._program, self._hash_seed = program, hash_seed
-        self._runner: RunnerProcess | None = None
+        self._process: RunnerProcess | None = None
         self._reported = ""
         """The end of the output that has been passed on."""
         self._usage, self._has_fake_clock = Usage(software.machine()), False
@@ -66,9 +67,9 @@ class Supervisor:
         self.close()
 
     def close(self) -> None:
-        if self._runner:
-            self._runner.close()
-            self._runner = None
+        if self._process:
+            self._process.close()
+            self._process = None
 
     def run(
         self,
@@ -77,31 +78,31 @@ class Supervisor:
         update_seconds: float,
         stop: Stop,
     ) -> Iterator[BatchUpdate]:
-        """Yield a report every `update_seconds`, and a last one.
+        """Run a batch, and yield an update every `update_seconds` and a last one at its end.
 
         The batch ends early at a crash or a timeout, or once `stop` returns true.
         """
-        if batch.is_fresh or self._has_fake_clock:
+        check = batch.check or Check()
+        if check.needs_new_runner or check.has_fake_clock != self._has_fake_clock:
             self.close()
-        self._has_fake_clock = batch.has_fake_clock
+        self._has_fake_clock = check.has_fake_clock
+        timeout = min(self._program.timeout or math.inf, check.longest_step)
         collector = self._collector = UpdateCollector(self._usage)
         due, problem = monotonic() + update_seconds, None
         for is_second_try in (False, True):
-            request = runner.compute, (batch, scenarios)
-            for _ in self._follow(request, collector, stop, self._program.timeout):
+            for _ in self._follow((runner.compute, (batch, scenarios)), stop, timeout):
                 if monotonic() > due:
                     due = monotonic() + update_seconds
                     yield collector.update(self._take_output())
             if collector.answer:
                 problem = collector.answer[1]
-            if collector.answer or self._exit_status is None or (batch.is_probe and collector.step):
+            if collector.answer or self._exit_status is None:
                 break
             if is_second_try:
-                problem = self._blame(collector, self._exit_status, stop)
+                problem = self._record_crash(self._exit_status, stop)
             elif step := collector.step:
-                # The cause may lie outside, or in an earlier fit. So it is tried again by itself.
-                alone = Batch.of_one(step.scenario, step.methods, step.replication)
-                batch = replace(alone, kept=batch.kept)
+                # The cause may lie outside, or in an earlier fit. So the step is tried by itself.
+                batch = replace(batch, spans=[Span.of_one(*step[:3])])
         yield collector.update(self._take_output(), is_last=True, problem=problem)
 
     def run_whole(
@@ -122,7 +123,7 @@ class Supervisor:
         """
         collector = self._collector
         request = runner.call, (function, *arguments)
-        for _ in self._follow(request, collector, lambda: collector.seconds > limit, None):
+        for _ in self._follow(request, lambda: collector.seconds > limit, math.inf):
             pass
         if collector.answer is None:
             status = self._exit_status
@@ -133,14 +134,13 @@ class Supervisor:
             raise RunError(collector.answer[1])
         return collector.answer[0]
 
-    def _follow(
-        self, request: object, collector: UpdateCollector, stop: Stop, timeout: float | None
-    ) -> Iterator[None]:
-        """Yield after each look at the runner, until it has answered, died or been stopped."""
-        if self._runner and self._runner.exit_status is not None:
+    def _follow(self, request: object, stop: Stop, timeout: float) -> Iterator[None]:
+        """Send a request, and yield after each poll until the runner answers, dies or is killed."""
+        collector = self._collector
+        if self._process and self._process.exit_status is not None:
             self.close()
         try:
-            runner = self._runner = self._runner or RunnerProcess(
+            process = self._process = self._process or RunnerProcess(
                 self._program, self._hash_seed, has_fake_clock=self._has_fake_clock
             )
         except OSError as error:
@@ -149,59 +149,56 @@ class Supervisor:
         self._exit_status = None
         overdue = None
         try:
-            runner.send(request)
+            process.send(request)
             while True:
-                collector.take_in(runner.receive(POLL_SECONDS))
+                collector.take_in(process.receive(POLL_SECONDS))
                 if collector.answer:
                     break
-                self._exit_status = runner.exit_status
+                self._exit_status = process.exit_status
                 if self._exit_status is not None:
                     break
-                if timeout and collector.step and collector.seconds > timeout:
+                if collector.step and collector.seconds > timeout:
                     overdue = collector.step
                 if overdue or stop():
                     if collector.seconds > SHOWN_AFTER_SECONDS or overdue:
-                        runner.show_stack()
+                        process.show_stack()
                     break
                 yield
         finally:
             if not collector.answer:
-                self._runner = None
-                runner.kill()
-                collector.take_in(runner.receive(0))
-            self._output += runner.take_output(to_the_end=True)
-        if timeout and overdue and overdue == collector.step:
-            self._fail(
-                collector, overdue, TIMED_OUT, f"passed the timeout of {timeout:g} s", timeout
-            )
+                self._process = None
+                process.kill()
+                collector.take_in(process.receive(0))
+            self._output += process.take_output(to_the_end=True)
+        if overdue and overdue == collector.step:
+            self._fail(overdue, TIMED_OUT, f"passed the timeout of {timeout:g} s", timeout)
 
     def _take_output(self) -> str:
         output, self._output = self._output, ""
-        output += self._runner.take_output(to_the_end=False) if self._runner else ""
+        output += self._process.take_output(to_the_end=False) if self._process else ""
         self._reported = (self._reported + output)[-SHOWN_OUTPUT:]
         return output
 
-    def _blame(self, collector: UpdateCollector, status: int, stop: Stop) -> str | None:
-        """Make a second death the step's failure. With no step to blame, return the problem."""
+    def _record_crash(self, status: int, stop: Stop) -> str | None:
+        """Fail the step at which a runner has died twice. If it was at none, return the problem."""
         if _signal_name(status) in _FROM_OUTSIDE:
-            time.sleep(LAST_WORDS_SECONDS)
+            time.sleep(SHUTDOWN_SECONDS)
         if stop():
             return None
-        if collector.step is None:
+        if (step := self._collector.step) is None:
             tail = (self._reported + self._output)[-SHOWN_OUTPUT:]
             return f"loading the study's code {_ending(status)}:\n{tail}"
-        self._fail(collector, collector.step, FAILED, _ending(status), 0.0)
+        self._fail(step, FAILED, _ending(status), 0.0)
         return None
 
-    def _fail(
-        self, collector: UpdateCollector, step: Step, status: str, event: str, seconds: float
-    ) -> None:
+    def _fail(self, step: Step, status: str, event: str, seconds: float) -> None:
+        """Make the rows of a step that the runner could not finish."""
         program = self._program
         for method in step.methods:
             makers = {DRAWING: program.generator, SETTING_UP: program.setup}
             culprit = makers.get(step.stage) or program.methods[method]
-            message = f"{culprit.label}: {step.stage} {event}"
-            row = Row(method, step.replication, status, message, seconds=seconds)
-            collector.add(row.packed(step.scenario))
+            message = f"{culprit.label}: {STAGE_WORDS[step.stage]} {event}"
+            row = Row(method, step.replication, status, message, step.stage, seconds)
+            self._collector.add(row, step.scenario)
         self._output += f"[Replication {step.replication}: {message}]\n"
-        collector.step = None
+        self._collector.step = None

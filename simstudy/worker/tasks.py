@@ -79,18 +79,20 @@ def measure(
 
 def theory(
     isolation: Isolation, scenario: Scenario, methods: tuple[int, ...], metric: str
-) -> list[dict[str, TheoryValue]]:
+) -> list[dict[str, dict[str, Any]]]:
     """Return what the experiment's theory says of a metric, for each of `methods`."""
     program, found = isolation.program, []
     factors = program.realise(scenario.factors)
     for method in methods:
         bound = program.bind(program.methods[method], factors)
         values = call_with(program.experiment.theory[metric], bound, **factors) or {}
-        found.append({str(name): _plain(value) for name, value in values.items()})
+        found.append({str(name): _stored(value).model_dump() for name, value in values.items()})
     return found
 
 
-def _plain(value: Any) -> TheoryValue:
-    if isinstance(value, Approximation):
-        return float(value.value), float(value.lowest), float(value.highest), value.why
-    return value if isinstance(value, str) else float(value)
+def _stored(given: Any) -> TheoryValue:
+    if isinstance(given, str):
+        return TheoryValue(why=given)
+    is_exact = not isinstance(given, Approximation)
+    value, lowest, highest, why = (given, given, given, "") if is_exact else given
+    return TheoryValue(value=float(value), lowest=float(lowest), highest=float(highest), why=why)

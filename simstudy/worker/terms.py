@@ -11,7 +11,7 @@ from typing import Any
 
 from simstudy.defaults import is_stated, stated
 from simstudy.experiment import Estimate
-from simstudy.model.rows import BY_POSITION, FIELDS, NO_TERMS, field_key
+from simstudy.model.rows import NO_TERMS, TERM_FIELDS, VALUE, Key
 from simstudy.worker.containers import Entries, entries, entry
 
 UNNAMED, ESTIMATE, TRUTH = "estimate", "the estimate", "the truth"
@@ -30,21 +30,22 @@ _RESULTS = (ESTIMATE, "se", "lower", "upper", "p_value")
 
 @dataclass(slots=True)
 class Terms:
-    """What an Estimate adds to a row, by the row's keys."""
+    """What an Estimate adds to a row."""
 
-    values: dict[str, float] = field(default_factory=dict)
-    problems: dict[str, str] = field(default_factory=dict)
-    """Why a term has failed."""
+    numbers: dict[Key, float] = field(default_factory=dict)
+    problems: dict[Key, str] = field(default_factory=dict)
+    """Why each term that has failed did so."""
     unmatched: Exception | None = None
-    """Why the truth cannot be matched to the terms, which are then without one."""
+    """Why the truth cannot be matched to the terms, which then have none."""
     has_converged: bool = True
+    is_by_position: bool = False
 
 
 def terms_of(estimate: Estimate, truth: Any, *, has_warned: bool) -> Terms:
     """`has_warned` of no convergence decides for each term of which the method says nothing."""
     if is_stated(estimate, "lower") != is_stated(estimate, "upper"):
         raise ValueError("give both lower and upper; one of them may be infinite")
-    given = {ESTIMATE: estimate.value} | {name: getattr(estimate, name) for name in FIELDS[1:]}
+    given = {ESTIMATE: estimate.value} | {name: getattr(estimate, name) for name in TERM_FIELDS[1:]}
     given["level"] = stated(estimate, "level")
     fields = {name: entries(name, each) for name, each in given.items() if each is not None}
     fields = {name: each for name, each in fields.items() if not _is_missing(each)}
@@ -60,8 +61,8 @@ def terms_of(estimate: Estimate, truth: Any, *, has_warned: bool) -> Terms:
         known = entries(TRUTH, truth)
         with_truth = _names(stated_fields, known) if isinstance(known, dict) else names
         truths, names = _by_term(TRUTH, known, with_truth), with_truth
-        if isinstance(known, list) and len(names) > 1 and names != _unnamed(len(names)):
-            found.values[BY_POSITION] = 1.0
+        is_vector = isinstance(known, list) and len(names) > 1
+        found.is_by_position = is_vector and names != _unnamed(len(names))
     except (TypeError, ValueError) as error:
         found.unmatched = error
     columns = {name: _by_term(name, each, names) for name, each in fields.items()}
@@ -70,15 +71,15 @@ def terms_of(estimate: Estimate, truth: Any, *, has_warned: bool) -> Terms:
         own = {name: column.get(term, math.nan) for name, column in columns.items()}
         own["truth"] = truths.get(term, math.nan)
         if problem := _problem(own):
-            found.problems[term] = problem
+            found.problems[VALUE, term] = problem
         if problem and not _is_only_missing(own):
             own = {"truth": math.nan}
-        found.values[term] = own.pop(ESTIMATE, math.nan)
-        found.values |= {field_key(name, term): number for name, number in own.items()}
+        found.numbers[VALUE, term] = own.pop(ESTIMATE, math.nan)
+        found.numbers |= {(name, term): number for name, number in own.items()}
         flag = _all_true(converged.get(term, math.nan), has_warned)
         found.has_converged &= flag
         if not isinstance(flags, float):
-            found.values[field_key("converged", term)] = float(flag)
+            found.numbers["converged", term] = float(flag)
     return found
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.model.batch import Step
-from simstudy.model.rows import PackedRow, RowKind, Rows
+from simstudy.model.rows import Row, RowKind, Rows
 from simstudy.model.usage import Usage
 from simstudy.worker import messages
 
@@ -72,7 +72,7 @@ class UpdateCollector:
         step = None
         for rows, used, message in received:
             for event in used:
-                self._usage.take_in(event)
+                self._usage.add(event)
             for kind, numbers, estimate in rows:
                 if not isinstance(kind, int):
                     self._sent.append(self._rows[kind])
@@ -92,8 +92,10 @@ class UpdateCollector:
         if step:
             self.step, self._step_seconds, self._loading_seconds = Step(*step[1:]), 0.0, 0.0
 
-    def add(self, row: PackedRow) -> None:
-        self._rows[row[0]][0].extend(row[1])
+    def add(self, row: Row, scenario: int) -> None:
+        """Add a row that the supervisor has made in the runner's place."""
+        kind, numbers = row.split(scenario)
+        self._rows[kind][0].extend(numbers)
 
     def update(
         self, output: str, *, is_last: bool = False, problem: str | None = None
@@ -102,7 +104,7 @@ class UpdateCollector:
         for fields, (numbers, estimates) in self._rows.items():
             if numbers:
                 kind = RowKind(*fields)
-                width = 2 + len(kind.values) + len(kind.diagnostics)
+                width = 2 + len(kind.keys)
                 rows.append(Rows(kind, np.array(numbers).reshape(-1, width), estimates[:]))
                 del numbers[:], estimates[:]
         timings, self._timings = self._timings, []

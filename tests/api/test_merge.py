@@ -133,12 +133,12 @@ def test_format_1_is_merged_with_itself_and_with_a_new_folder():
     assert n_stored("merged") == n_stored("old")
     study = "old/study/study.yaml"
     run(study, "new", replications=6, where={"n": 8})
-    assert len(merge("old", "new", out="both").replications) == 16 + 24
-    assert len(merge("new", out="twin").replications) == 16 + 24
+    with pytest.raises(InputError, match="earlier release's. If the code is the same, run those"):
+        merge("old", "new", out="both")
     assert contents("old") == before
-    topped = run(study, "both", replications=6)
-    assert_same_rows(topped, run(study, "fresh", replications=6))
-    assert (topped.replications["run"] == 4).sum() < 8 + 16
+    run(study, "twin")
+    assert len(merge("twin", "new", out="both").replications) == 16 + 24
+    assert_same_rows(run(study, "both", replications=6), run(study, "fresh", replications=6))
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import pytest
 from support import assert_same_rows, cli, contents, ica, run, tool, write
 
 import simstudy
-from simstudy.model.usage import text_checksum
+from simstudy.model.fingerprints import text_checksum
 
 slow = pytest.mark.slow
 

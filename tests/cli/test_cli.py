@@ -9,8 +9,8 @@ from support import ROOT, SIMSTUDY, cli, ica, made_by_run, run, toy, write
 import simstudy
 from simstudy.cli import catalog
 from simstudy.execution import progress
-from simstudy.execution.opening import open_study
 from simstudy.studyfile import bundled
+from simstudy.studyfile.loader import open_study
 
 
 def test_help_imports_nothing_heavy():

@@ -12,8 +12,8 @@ from PIL import Image
 from support import DATA, ica, write
 
 from simstudy.denoising import DENOISING
-from simstudy.execution.opening import open_study
 from simstudy.ica import ICA
+from simstudy.studyfile.loader import open_study
 from simstudy.worker.replication import replicator
 
 GOLDEN = DATA / "golden.json"

@@ -11,6 +11,7 @@ import pytest
 from simstudy.execution.queue import DROPPED_AFTER, NAMED_AFTER, Queue
 from simstudy.model.batch import FITTING, Span, Step
 from simstudy.model.rows import FAILED, OK, RowKind, Rows
+from simstudy.store.counts import TRIAL
 from simstudy.worker.updates import BatchUpdate
 
 
@@ -21,7 +22,7 @@ class Simulation:
         self.cost, self.shape, self.workers, self.wall_time = cost, shape, workers, wall_time
         self.fails = fails or (lambda *_: False)
         self.now, self.batches, self.news, self.done, self.longest = 0.0, [], [], {}, {}
-        self.queue = Queue([guess] * shape[0], self.deliver, self, puts_off=True, has_rounds=False)
+        self.queue = Queue([guess] * shape[0], self.deliver, self, puts_off=True, trial_end=TRIAL)
 
     def deliver(self, rows, usage):
         cell = rows.kind.scenario, rows.kind.method
@@ -65,7 +66,7 @@ class Simulation:
                         yield due, BatchUpdate(rows, timings, "", step, due - clock)
                         due, rows, timings = due + batch.time_limit, [], []
                     clock += seconds
-                    kind = RowKind(*row[:2], FAILED if self.fails(*row) else OK, "", "", (), (), ())
+                    kind = RowKind(*row[:2], FAILED if self.fails(*row) else OK)
                     rows.append(Rows(kind, np.array([[replication, seconds]])))
                     timings.append((span.scenario, 1, seconds))
                 if clock > batch.time_limit:

@@ -25,7 +25,7 @@ from support import (
 
 import simstudy
 from simstudy.execution.assignment import Assignment
-from simstudy.execution.opening import open_study
+from simstudy.studyfile.loader import open_study
 
 
 def records(folder="out"):

@@ -9,10 +9,10 @@ from scipy import stats
 from support import ica, run, write
 
 import simstudy
-from simstudy.execution.opening import open_study
 from simstudy.ica import SOURCES, Separation, Truth, amari, mdi, nonlinear_pca
 from simstudy.ica.sources.bach_jordan import _laws
 from simstudy.report.text import for_latex
+from simstudy.studyfile.loader import open_study
 from simstudy.worker.replication import replicator
 
 GAMERS = """

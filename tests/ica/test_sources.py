@@ -6,8 +6,8 @@ from scipy import special, stats
 from support import ica, run, write
 
 from simstudy import InputError
-from simstudy.execution.opening import open_study
 from simstudy.ica import SOURCES
+from simstudy.studyfile.loader import open_study
 from simstudy.worker.replication import replicator
 
 # Each source, with its distribution if it has one.

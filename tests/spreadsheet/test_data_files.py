@@ -12,7 +12,7 @@ from support import ica, run, toy, write
 
 import simstudy
 from simstudy import InputError
-from simstudy.execution.opening import open_study
+from simstudy.studyfile.loader import open_study
 from simstudy.worker.replication import replicator
 
 CLEAN = [[1.5, -2], [0.25, 1000], [3, 4]]

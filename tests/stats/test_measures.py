@@ -213,7 +213,7 @@ def test_terms_stand_beside_metrics_also_when_scored_again():
     ],
 )
 def test_a_faulty_estimate_is_a_failed_row_with_the_cause(estimate, truth, message):
-    from simstudy.execution.opening import open_study
+    from simstudy.studyfile.loader import open_study
     from simstudy.worker.replication import replicator
 
     spec = {"experiment": lambda rng: Sample(0, truth), "methods": lambda data, rng: estimate}

@@ -5,7 +5,7 @@ from scipy import stats
 from support import ROOT, ica, run, toy
 
 from simstudy import InputError
-from simstudy.analysis.moments import moments
+from simstudy.stats.moments import moments
 
 
 def test_the_summary_equals_a_plain_restatement():

@@ -134,7 +134,7 @@ def test_a_run_waits_for_a_held_file_that_it_needs_and_says_so(monkeypatch, capl
     hold(monkeypatch, ["outline.json"], errno.EBUSY, times=3 * files.TRIES)
     assert run(toy()).complete
     assert caplog.messages == [
-        f"Waiting for another program to close {Path('out/store/manifest.json')}."
+        f"Waiting for another program to close {Path('out/store/outline.json')}."
     ]
 
 

@@ -11,13 +11,13 @@ import pytest
 from support import contents, ica, run, toy, write
 
 import simstudy
-from simstudy.analysis import blocks
-from simstudy.execution.opening import open_study
 from simstudy.model.rows import OK, RowKind, Rows
-from simstudy.store import compaction, sorting
+from simstudy.stats import table
+from simstudy.store import buckets, compaction
 from simstudy.store.folder import Folder
 from simstudy.store.parts import Parts
 from simstudy.store.writer import Writer
+from simstudy.studyfile.loader import open_study
 
 RAGGED = """
 import warnings
@@ -45,10 +45,10 @@ def test_the_outputs_do_not_depend_on_how_the_rows_lie(replications, monkeypatch
     shuffled = rng.permutation(np.r_[np.arange(len(rows)), rng.integers(len(rows), size=100)])
     for some in np.array_split(shuffled, 7):
         parts.write([rows.take(some)], [name for name in rows.column_names if ":" in name])
-    monkeypatch.setattr(sorting, "BUCKET_BYTES", 4000)
+    monkeypatch.setattr(buckets, "BUCKET_BYTES", 4000)
     monkeypatch.setattr("simstudy.store.parts.BATCH_BYTES", 9000)
-    monkeypatch.setattr(blocks, "ROWS_AT_ONCE", 200)
-    monkeypatch.setattr(blocks, "NUMBERS_AT_ONCE", 500)
+    monkeypatch.setattr(table, "ROWS_AT_ONCE", 200)
+    monkeypatch.setattr(table, "NUMBERS_AT_ONCE", 500)
 
     results = simstudy.load("out")
     results.report(figures=False)
@@ -80,7 +80,7 @@ def test_load_reads_rows_when_asked_and_keeps_to_the_runs_it_knew(monkeypatch):
 
 def rows_numbered(start, count):
     numbers = np.column_stack([np.arange(start, start + count), np.zeros(count)])
-    return Rows(RowKind(0, 0, OK, "", "", (), (), ()), numbers)
+    return Rows(RowKind(0, 0, OK), numbers)
 
 
 def replications_in(parts):

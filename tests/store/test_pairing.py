@@ -17,7 +17,7 @@ from support import DATA, assert_same_rows, cli, made_by_run, run, write
 
 import simstudy
 from simstudy import InputError
-from simstudy.execution.checks.comparing import Prober
+from simstudy.execution.checks.comparing import Checker
 from simstudy.worker.digests import digest_of
 
 CODE = """
@@ -120,14 +120,14 @@ def test_data_that_differ_between_workers_are_not_taken_for_state(monkeypatch):
     monkeypatch.setenv("MACHINE", "0")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
-        compute = Prober.compute
+        compute = Checker.in_order
 
-        def on_a_machine_for_each_order(prober, batches, *arguments, **options):
-            machine = str(batches[0].spans[0].methods[0])
+        def on_a_machine_for_each_order(checker, spans, *arguments, **options):
+            machine = str(spans[0].methods[0])
             client.run(lambda: os.environ.update(MACHINE=machine))
-            return compute(prober, batches, *arguments, **options)
+            return compute(checker, spans, *arguments, **options)
 
-        monkeypatch.setattr(Prober, "compute", on_a_machine_for_each_order)
+        monkeypatch.setattr(Checker, "in_order", on_a_machine_for_each_order)
         results = run(study("by_machine", ["first", "second"]), client=client)
         assert_paired_and_scored_on_own_data(results)
         with pytest.raises(InputError, match="gives another result each time"):

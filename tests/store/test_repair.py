@@ -147,7 +147,7 @@ def test_a_migration_that_is_killed_at_any_step_loses_nothing(monkeypatch):
         assert simstudy.load(out).replications.equals(released)
         with Folder(out, print).writing(is_alone=True):
             assert simstudy.load(out).replications.equals(released)
-        assert not any(Folder(out, print).parts.scan(lambda part: [part.is_format_1]))
+        assert not any(Folder(out, print).parts.scan(lambda part: [part.is_old]))
         if next(steps) <= last:
             break
     assert last > 8

@@ -24,10 +24,10 @@ from support import (
 
 import simstudy
 from simstudy import InputError
-from simstudy.analysis.kept import _estimates as kept_in
 from simstudy.execution import queue
 from simstudy.store import compaction, writer
 from simstudy.store.folder import Folder
+from simstudy.store.kept import _estimates as kept_in
 from simstudy.usercode.importer import UserCode
 from simstudy.worker import estimates
 
@@ -50,7 +50,9 @@ def test_a_folder_of_each_released_format_opens_whole(version):
     assert results.compare().table["reference_mean"].tolist() == [0]
     topped = run("out/study/study.yaml", replications=6).replications
     sound = expected.loc[expected[["error", "root"]].notna().all(axis=1), "id"]
-    assert topped.set_index("id").loc[sound, "run"].le(expected["run"].max()).all()
+    # Rows of format 1 open whole, and a run computes those of a user's code again.
+    is_reused = topped.set_index("id").loc[sound, "run"].le(expected["run"].max())
+    assert is_reused.eq(version > 1).all()
 
 
 def test_format_2_keeps_its_measures_and_estimates():

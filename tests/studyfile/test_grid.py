@@ -3,7 +3,7 @@ import pytest
 from support import ica, run, toy
 
 from simstudy import InputError
-from simstudy.execution.opening import open_study
+from simstudy.studyfile.loader import open_study
 
 
 def levels(study, *factors):

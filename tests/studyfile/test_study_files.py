@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, SIMSTUDY, cli, write
 
 from simstudy import InputError
-from simstudy.execution.opening import open_study
+from simstudy.studyfile.loader import open_study
 from simstudy.studyfile.yamlfile import read_yaml, write_yaml
 
 CLEAN = """\

@@ -8,7 +8,7 @@ import pytest
 from support import assert_same_rows, made_by_run, run, write
 
 from simstudy import InputError
-from simstudy.execution.opening import open_study
+from simstudy.studyfile.loader import open_study
 
 CODE = """
 import numpy as np

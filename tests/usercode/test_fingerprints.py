@@ -9,8 +9,8 @@ import pytest
 from support import made_by_run, run, toy, write
 
 import simstudy.ica
-from simstudy.execution.opening import open_study
 from simstudy.model.values import digest
+from simstudy.studyfile.loader import open_study
 
 MODULE = """
 import functools, warnings

@@ -14,8 +14,8 @@ import pytest
 from support import BACK_ENDS, SIMSTUDY, assert_same_rows, cli, run, toy, write
 
 import simstudy
-from simstudy.execution.opening import open_study
 from simstudy.store import log
+from simstudy.studyfile.loader import open_study
 from simstudy.worker.process import OUTPUT_BYTES
 
 CARELESS = """

@@ -12,7 +12,7 @@ from support import SIMSTUDY, assert_same_rows, bits, ica, run, started, toy, wr
 
 import simstudy
 from simstudy.execution import queue
-from simstudy.execution.opening import open_study
+from simstudy.studyfile.loader import open_study
 from simstudy.worker.seeds import Streams
 
 # 50 components are enough for BLAS to use its threads.

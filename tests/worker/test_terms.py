@@ -17,8 +17,9 @@ from support import DATA, cli, run, write
 
 import simstudy
 from simstudy import Estimate, InputError, Sample
-from simstudy.execution.opening import open_study
 from simstudy.ica import Separation
+from simstudy.model.rows import DIGEST, label_of
+from simstudy.studyfile.loader import open_study
 from simstudy.worker.replication import replicator
 
 BLANKS = [np.nan, None, np.ma.masked, pd.NA]
@@ -39,7 +40,9 @@ def row_of(method, truth=None, **changes):
         given = method if callable(method) else lambda *_: method
         stages = iter([lambda *_: Sample(0, truth), given])
         replicate.wrap_steps(lambda *_: next(stages))
-        return replicate.run(0).rows[0]
+        row = replicate.run(0).rows[0]
+    values = {label_of(key): number for key, number in row.numbers.items() if key != DIGEST}
+    return SimpleNamespace(**dataclasses.asdict(row), values=values)
 
 
 def faults_of(row):
@@ -108,7 +111,6 @@ def test_a_blank_in_any_spelling_is_missing_and_takes_nothing_else_along(blank):
         row = row_of(estimate, vector)
         assert (faults_of(row), row.status) == ("", "ok")
         present = {key: value for key, value in row.values.items() if not math.isnan(value)}
-        present.pop("(terms) by position", None)
         assert present == {"a": 3, "b": 4, "(se) a": 1, "(truth) a": 1}
     test = row_of(Estimate(blank, p_value={"x": 0.1, "y": 0.2}))
     assert (faults_of(test), test.values["(p_value) y"]) == ("", 0.2)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from time import monotonic
 
-from simstudy.execution.backends.base import Run
+from simstudy.execution.backends.base import Backend, Run
 from simstudy.execution.backends.single import on_one_runner
 
 # Dask takes about half of this to start and stop.
@@ -43,3 +44,12 @@ def on_this_machine(run: Run) -> Iterator[Callable[[], None]]:
             together()
 
         yield drain
+
+
+def local_backend(workers: int | None) -> Backend:
+    """Return the back end for a number of workers on this machine, or for None the default."""
+    if not workers:
+        return on_this_machine if workers is None else on_one_runner
+    from simstudy.execution.backends.local import on_local_cluster  # Dask takes a while to load.
+
+    return partial(on_local_cluster, workers)

@@ -1,57 +1,66 @@
-"""What a back end is. One starts only when there is work for it."""
+"""What a back end is, and what it is given."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from simstudy.errors import RunError
 from simstudy.execution.interrupts import Interrupts
-from simstudy.execution.pace import Pace
-from simstudy.execution.probes import Probes
 from simstudy.execution.queue import Queue
 from simstudy.model.batch import Batch
 from simstudy.model.values import Scenario
-from simstudy.usercode.program import Program
+from simstudy.studyfile.study import Study
+from simstudy.terminal import Say
 from simstudy.worker.updates import BatchUpdate
+
+Backend = Callable[["Run"], AbstractContextManager[Callable[[], None]]]
+"""Starts workers, and yields a function that computes until `Run.queue` is drained."""
 
 
 @dataclass
 class Run:
-    """What a back end needs of the run that it serves."""
+    """A run as its back ends see it. Each back end starts when it is first given work."""
 
-    program: Program
-    scenarios: list[Scenario]
-    queue: Queue | Probes
-    """Probes take the queue's place for a while, between two drains."""
-    pace: Pace
-    """The pace of the study's own rows."""
+    study: Study
     interrupts: Interrupts
-    say: Callable[[str], None]
-    tick: Callable[[], None]
-    """A back end calls this often while it waits."""
+    say: Say
     logs: Path
-    keep_output: Callable[[str], None]
+    """The folder for the logs of a back end's jobs."""
+    rows_left: Callable[[], int]
+    """Returns how many rows the whole run still has to compute, which limits the workers."""
+    tick: Callable[[], None] = lambda: None
+    """A back end calls this often while it waits."""
+    keep_output: Callable[[str], None] = lambda _: None
+    """Is given what the study's code prints."""
     worker_jobs: Sequence[str] = ()
-    """The ids that a batch system has given to the back end's jobs."""
+    """The ids that a batch system has given to a back end's jobs."""
+    workers: ExitStack = field(default_factory=ExitStack)
+    """Closing this stops all back ends."""
+    queue: Queue = field(init=False)
+    """The queue that is being drained: the run's own, or that of a check."""
+    _started: dict[Backend, Callable[[], None]] = field(default_factory=dict)
+
+    def drain(self, queue: Queue, backend: Backend) -> None:
+        """Compute all of `queue` on a back end, which stays up for the next call."""
+        self.queue = queue
+        if backend not in self._started:
+            self._started[backend] = self.workers.enter_context(backend(self))
+        self._started[backend]()
 
     @property
-    def most_tasks(self) -> int:
-        """How many workers it could keep busy, with its rows or with the probes at hand."""
-        return max(self.pace.rows_left, self.queue.pace.rows_left, 1)
+    def most_workers(self) -> int:
+        """The number of workers that the run could keep busy."""
+        return max(self.rows_left(), self.queue.pace.rows_left, 1)
 
     def scenarios_of(self, batch: Batch) -> dict[int, Scenario]:
-        return {span.scenario: self.scenarios[span.scenario] for span in batch.spans}
+        return {span.scenario: self.study.scenarios[span.scenario] for span in batch.spans}
 
     def receive(self, batch: Batch, update: BatchUpdate) -> bool:
-        """Take in a report. Returns whether the batch is still wanted; if not, stop it."""
-        if update.output and not batch.is_probe:
+        """Take in an update. Returns whether the batch is still wanted; if not, stop it."""
+        if update.output and not batch.check:
             self.keep_output(update.output)
         is_wanted = self.queue.receive(batch, update)
         if update.problem:
             raise RunError(update.problem)
         return is_wanted
-
-
-Backend = Callable[[Run], AbstractContextManager[Callable[[], None]]]
-"""Starts workers, and yields a function that computes until the queue is drained."""

@@ -17,7 +17,6 @@ from simstudy.worker.updates import BatchUpdate
 
 # A driver that was killed cannot say that its run is over.
 IDLE_SECONDS = 60.0
-PROBE_REPORT_SECONDS = 1.0
 
 _CLOSING = (Status.closing, Status.closed, Status.failed)
 _lock = threading.Lock()
@@ -40,10 +39,9 @@ def compute(run_id: str, versions: dict[str, str], work: bytes) -> bytes:
     if stop():
         return pickle.dumps(update)
     batch, scenarios = pickle.loads(work)
-    interval = PROBE_REPORT_SECONDS if batch.is_probe else batch.time_limit
     try:
         with _supervisor(run_id) as supervisor:
-            for update in supervisor.run(batch, scenarios, interval, stop):
+            for update in supervisor.run(batch, scenarios, batch.time_limit, stop):
                 if not update.is_last:
                     worker.log_event(run_id, (key, attempt, pickle.dumps(update)))
     except RunError as error:

@@ -23,7 +23,7 @@ def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], Non
         stack.enter_context(dask.config.set(OWN_CLUSTER_CONFIG))
         with patches.stop_signals_blocked():
             cluster = LocalCluster(
-                n_workers=min(workers or CPU_COUNT, run.most_tasks),
+                n_workers=min(workers or CPU_COUNT, run.most_workers),
                 threads_per_worker=1,
                 processes=True,
                 host="127.0.0.1",

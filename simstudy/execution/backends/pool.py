@@ -75,7 +75,7 @@ class Pool:
         """What Dask's threads leave for this one to do."""
 
     def __enter__(self) -> Callable[[], None]:
-        self._client.set_metadata(self._id, pickle.dumps(self._run.program))
+        self._client.set_metadata(self._id, pickle.dumps(self._run.study.program))
         self._client.subscribe_topic(
             self._id, lambda event: self._callbacks.put(partial(self._on_event, *event[1]))
         )

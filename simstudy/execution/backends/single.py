@@ -14,7 +14,7 @@ REPORT_SECONDS = 0.2
 @contextmanager
 def on_one_runner(run: Run, until: Stop = lambda: False) -> Iterator[Callable[[], None]]:
     """Draining ends early once `until` returns true."""
-    with Supervisor(run.program) as supervisor:
+    with Supervisor(run.study.program) as supervisor:
         yield partial(_drain, run, supervisor, until)
 
 

@@ -13,14 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.current import CELL
-from simstudy.analysis.frames import Analysis
 from simstudy.execution.checks.recomputing import changed_versions, packages_of, software_of
 from simstudy.execution.checks.sampling import reusable
+from simstudy.model.fingerprints import file_fingerprint
 from simstudy.model.manifest import Change
-from simstudy.model.usage import file_fingerprint
 from simstudy.model.values import digest
-from simstudy.store.folder import Folder
+from simstudy.stats.columns import CELL
+from simstudy.store.current import CurrentRows
 from simstudy.store.provenance import RunRecord
 from simstudy.studyfile.study import Study
 
@@ -45,25 +44,24 @@ def origins_of(rows: pd.DataFrame) -> list[Origin]:
 
 
 class ChangeTracker:
-    def __init__(
-        self, study: Study, folder: Folder, analysis: Analysis, versions: Mapping[str, str]
-    ) -> None:
+    def __init__(self, study: Study, stored: CurrentRows, versions: Mapping[str, str]) -> None:
         """`versions` has those of the packages as they are now, as far as they are known."""
-        self._study, self._folder, self._analysis = study, folder, analysis
-        runs = analysis.current.runs
+        self._study, self._stored = study, stored
+        runs = stored.runs
         self._modules = [self._changed_modules(run) for run in runs]
         self._packages = [changed_versions(packages_of(run), versions) for run in runs]
         self._software = [changed_versions(software_of(run), versions) for run in runs]
-        kept = set(analysis.manifest.history.kept)
-        self.edits = [tuple(filter(kept.__contains__, e)) for e in analysis.current.judge.edits]
+        kept = set(stored.manifest.history.kept)
+        self.edits = [tuple(filter(kept.__contains__, e)) for e in stored.validator.edits]
         """The kept edits by a row's number for them. Any other is a metric's, which is scored."""
-        self._checked = {mark for run in runs for mark in run.get("checked", ())}
+        self._checked = {mark for run in runs for mark in run["checked"]}
         self._imported_by = cache(self._find_imported)
 
     def _changed_modules(self, run: RunRecord) -> ChangeSet:
-        now, then = self._analysis.manifest.history.sources, run.get("sources")
-        if then is None:  # Release 0.2.0 recorded none, but its folders keep the earlier code.
-            then = {n: file_fingerprint(self._folder.copy_at(run["id"], n)) or now[n] for n in now}
+        now, then = self._stored.manifest.history.sources, run["sources"]
+        if then is None:  # The folder's copies of the earlier code tell the same.
+            folder = self._stored.snapshot.folder
+            then = {n: file_fingerprint(folder.copy_at(run["id"], n)) or now[n] for n in now}
         return changed_versions(then, now)
 
     def _find_imported(self, scenario: int, method: int) -> set[str]:
@@ -80,7 +78,7 @@ class ChangeTracker:
 
     def of_packages(self, origin: Origin) -> ChangeSet:
         """Return a row's changes to the packages that its code might use."""
-        is_users = self._analysis.manifest.has_user_code(origin.scenario, origin.method)
+        is_users = self._stored.manifest.has_user_code(origin.scenario, origin.method)
         return _of_runs(self._packages, origin) if is_users else ()
 
     def of_software(self, origin: Origin) -> ChangeSet:
@@ -93,7 +91,7 @@ class ChangeTracker:
 
     def mark(self, origin: Origin) -> str:
         """Return what a record notes once a row of this origin has been found to be the same."""
-        cell = self._analysis.manifest.cell(origin.scenario, origin.method)
+        cell = self._stored.manifest.cell(origin.scenario, origin.method)
         return digest([cell, self.of(origin)])[:16]
 
     def is_unchecked(self, origin: Origin) -> bool:
@@ -109,7 +107,7 @@ class ChangeTracker:
         pairs = zip(self._modules, self._packages, strict=True)
         kind_of = np.array([kinds.setdefault(pair, len(kinds)) for pair in pairs], int)
         chosen = pd.DataFrame(columns=[*Origin._fields, "replication", "seconds", "is_estimate"])
-        for rows in reusable(self._analysis) if len(kinds) + len(self.edits) > 2 else ():
+        for rows in reusable(self._stored) if len(kinds) + len(self.edits) > 2 else ():
             rows = rows.assign(kind=kind_of[rows["run"]] * len(kinds) + kind_of[rows["fit_run"]])
             rows = rows[(rows["kind"] > 0) | (rows["edits"] > 0)]
             rows = rows.assign(

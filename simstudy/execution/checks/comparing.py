@@ -1,125 +1,195 @@
-"""Computing replications again in new runners, and comparing what comes out."""
+"""Computing rows that are not stored, and comparing two rows' numbers."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 
-from simstudy.execution.probes import Probes
-from simstudy.model.batch import Batch
+from simstudy.execution.queue import Queue
+from simstudy.model.batch import Batch, Check, Span
 from simstudy.model.manifest import Manifest
-from simstudy.model.rows import DIAGNOSTIC, FAILED, NOT_CONVERGED, VALUE, is_field
-from simstudy.worker import tracing
+from simstudy.model.rows import (
+    DIAGNOSTIC,
+    DIGEST,
+    FAILED,
+    NOT_CONVERGED,
+    VALUE,
+    KeptEstimates,
+    Key,
+    Row,
+    RowKind,
+    Rows,
+    with_caveat,
+)
+from simstudy.model.usage import Usage
+from simstudy.store.current import CurrentRows
+from simstudy.studyfile.study import Study
+from simstudy.worker.process import HASH_SEED
+from simstudy.worker.supervisor import Supervisor
+from simstudy.worker.tracing import TRACE_FIELDS
+from simstudy.worker.updates import BatchUpdate
 
 Place = tuple[int, int, int]
 """A row's scenario, method and replication."""
-# These are in brackets, so that no metric has their names.
-HAS_FAILED, UNCONVERGED = "(failed)", "(unconverged)"
+Numbers = dict[Key, float]
+STATUS = "status"
+HAS_FAILED, UNCONVERGED = (STATUS, "failed"), (STATUS, "unconverged")
+"""The keys under which a row's status is compared like a number, as 1 or 0."""
+Drain = Callable[[Queue], None]
+"""Computes all of a queue, on some back end."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    values: dict[str, float]
-    """The row's values by their labels, along with HAS_FAILED and UNCONVERGED."""
-    evidence: dict[str, float]
+class CheckedRow:
+    """A row as checks compare it, be it just computed or stored. A metric goes by its label."""
+
+    results: Numbers
+    """The values, the terms' fields and the status, which must repeat."""
+    others: Numbers
+    """The diagnostics, the digest and any trace, which only some checks compare."""
+    status: str
     message: str
+    warnings: str
     seconds: float
 
+    @classmethod
+    def of(
+        cls, manifest: Manifest, texts: Row | RowKind, numbers: Numbers, seconds: float = 0.0
+    ) -> Self:
+        labels = {(VALUE, metric.key): (VALUE, metric.label) for metric in manifest.metrics}
+        warnings = with_caveat(texts.warnings, texts.caveat)
+        row = cls({}, {}, texts.status, texts.message, warnings, seconds)
+        for key, number in numbers.items():
+            is_other = key == DIGEST or key[0] in (DIAGNOSTIC, *TRACE_FIELDS)
+            (row.others if is_other else row.results)[labels.get(key, key)] = number
+        row.results[UNCONVERGED] = float(row.status == NOT_CONVERGED)
+        row.results[HAS_FAILED] = float(row.has_failed)
+        return row
+
     @property
-    def results(self) -> list[str]:
-        """The labels of its terms and metrics."""
-        others = (HAS_FAILED, UNCONVERGED, DIAGNOSTIC)
-        return [name for name in self.values if not (name.startswith(others) or is_field(name))]
+    def has_failed(self) -> bool:
+        return self.status == FAILED
 
 
-Outcomes = dict[Place, Outcome]
+CheckedRows = dict[Place, CheckedRow]
 
 
-def is_same(a: float, b: float, tolerance: float = 1e-14) -> bool:
-    """NaN stands for no value. Compiled code may round otherwise at another address."""
-    return math.isclose(a, b, rel_tol=1e-9, abs_tol=tolerance) or (math.isnan(a) and math.isnan(b))
+def checked_rows(manifest: Manifest, rows: Rows) -> Iterator[tuple[Place, CheckedRow]]:
+    kind = rows.kind
+    for replication, seconds, *numbers in rows.numbers.tolist():
+        row = CheckedRow.of(manifest, kind, dict(zip(kind.keys, numbers, strict=True)), seconds)
+        yield (kind.scenario, kind.method, int(replication)), row
 
 
-def differences(first: Outcomes, second: Outcomes) -> Iterator[tuple[Place, str]]:
-    """Yield each row that both have, with the name of each value that differs."""
+def stored_rows(rows: CurrentRows, span: Span) -> Iterator[tuple[Place, CheckedRow]]:
+    """Yield those of a span's rows that are stored."""
+    statuses, keys = rows.outcomes["status"].tolist(), rows.stored_keys
+    for method in span.methods:
+        cell = span.scenario * rows.n_methods + method
+        columns = rows.at(cell, span.replications, ["replication", "outcome", *keys]).values()
+        for replication, outcome, *numbers in zip(*(c.tolist() for c in columns), strict=True):
+            texts = Row(method, replication, statuses[outcome])
+            row = CheckedRow.of(rows.manifest, texts, dict(zip(keys, numbers, strict=True)))
+            yield (span.scenario, method, replication), row
+
+
+def is_close(a: float, b: float, tolerance: float = 1e-14) -> bool:
+    """Whether two numbers agree. Compiled code may round otherwise at another address."""
+    return math.isclose(a, b, rel_tol=1e-9, abs_tol=tolerance)
+
+
+def differing(
+    first: Numbers, second: Numbers, agree: Callable[[float, float], bool] = is_close
+) -> list[Key]:
+    """Return the keys whose numbers do not `agree`. A blank agrees only with a blank."""
+    if first.get(HAS_FAILED) != second.get(HAS_FAILED):
+        return [HAS_FAILED]
+    pairs = ((key, first.get(key, math.nan), second.get(key, math.nan)) for key in first | second)
+    return [key for key, a, b in pairs if not (agree(a, b) or (math.isnan(a) and math.isnan(b)))]
+
+
+def differences(first: CheckedRows, second: CheckedRows) -> Iterator[tuple[Place, Key]]:
+    """Yield each row that both have, with the key of each result that differs."""
     for place in (place for place in first if place in second):
-        a, b = first[place].values, second[place].values
-        names = [HAS_FAILED] if a[HAS_FAILED] != b[HAS_FAILED] else a | b
-        for name in names:
-            if not is_same(a.get(name, math.nan), b.get(name, math.nan)):
-                yield place, name
+        yield from ((place, key) for key in differing(first[place].results, second[place].results))
 
 
-class Prober:
-    def __init__(
-        self,
-        manifest: Manifest,
-        drain: Callable[[Probes], None],
-        diagnostics: Collection[str] = (),
-        *,
-        traces: bool = False,
-    ) -> None:
-        """`diagnostics` names the diagnostics that are compared along with a row's values.
+def unrepeatable(first: CheckedRows, again: CheckedRows) -> set[tuple[int, Key]]:
+    """Return the methods and results that differ when the same rows are computed `again`.
 
-        If it `traces`, the outcomes tell where their random numbers came from.
-        """
-        self._traces = traces
-        self.diagnostics = list(diagnostics)
-        self._labels = {metric.key: metric.label for metric in manifest.metrics}
-        self._drain = drain
+    That should be under a fake clock, since a rounded timing is often the same twice. Rows that
+    fail then are passed over, since the fake clock may be the cause.
+    """
+    sound = {place: row for place, row in again.items() if not row.has_failed}
+    return {(place[1], key) for place, key in differences(first, sound)}
+
+
+def run_alone(study: Study, place: Place, check: Check, hash_seed: str = HASH_SEED) -> BatchUpdate:
+    """Compute one row in a new runner on this machine."""
+    scenario, method, replication = place
+    batch = Batch([Span.of_one(scenario, (method,), replication)], check=check)
+    with Supervisor(study.program, hash_seed) as supervisor:
+        return supervisor.run_whole(batch, {scenario: study.scenarios[scenario]})
+
+
+class Checker:
+    """Has a back end compute rows for a check, and notes what its runners tell of themselves."""
+
+    def __init__(self, manifest: Manifest, drain: Drain) -> None:
+        self._manifest, self._drain = manifest, drain
         self.packages: dict[str, str] = {}
-        """The versions of those that the code has loaded."""
+        """The versions of the packages that the code has loaded."""
         self.cpus: set[str] = set()
         self.width = 0
-        """The most numbers that a row has had."""
+        """The most values and fields of terms that a row has had."""
 
-    def compute(
+    def in_order(
+        self, spans: Sequence[Span], check: Check, time_limit: float = math.inf
+    ) -> CheckedRows:
+        """Compute `spans` one after another in one runner, up to any row that does not end."""
+        queue, found, _ = self._queue({}, check)
+        queue.run_in_order(spans, time_limit)
+        self._drain(queue)
+        return found
+
+    def in_any_order(
         self,
-        batches: Sequence[Batch],
-        longest_step: float,
-        seconds: float = 0.0,
+        spans: Iterable[Span],
+        costs: Mapping[int, float],
+        check: Check,
+        kept: KeptEstimates | None = None,
         *,
-        is_fresh: bool = True,
-    ) -> Outcomes:
-        """Return the rows that came to their end. `seconds` is what all should take together."""
-        batches = [
-            replace(each, is_probe=True, is_traced=self._traces, is_fresh=is_fresh)
-            for each in batches
-        ]
-        probes = Probes(batches, longest_step, seconds)
-        self._drain(probes)
-        self.packages |= probes.packages
-        self.cpus |= probes.cpus
-        outcomes = {}
-        for rows in (rows for group in probes.rows.values() for rows in group):
-            kind, columns = rows.kind, rows.columns()
-            if tracing.IS_WITNESSED not in kind.diagnostics:
-                continue
-            self.width = max(self.width, len(kind.values))
-            for at, replication in enumerate(rows.replications.tolist()):
-                values = {
-                    self._labels.get(k, k): float(columns[VALUE + k][at]) for k in kind.values
-                }
-                for name in (name for name in kind.diagnostics if name in self.diagnostics):
-                    values[DIAGNOSTIC + name] = float(columns[DIAGNOSTIC + name][at])
-                values[UNCONVERGED] = float(kind.status == NOT_CONVERGED)
-                outcomes[kind.scenario, kind.method, replication] = Outcome(
-                    values | {HAS_FAILED: float(kind.status == FAILED)},
-                    {name: float(columns[DIAGNOSTIC + name][at]) for name in kind.diagnostics},
-                    kind.message,
-                    float(rows.seconds[at]),
-                )
-        return outcomes
+        drops_methods: bool = True,
+    ) -> tuple[CheckedRows, set[Place]]:
+        """Compute `spans` on all the workers. Also returns the rows that crashed or were stopped.
 
-    def unrepeatable(
-        self, batches: Sequence[Batch], first: Outcomes, longest_step: float, seconds: float = 0.0
-    ) -> set[tuple[int, str]]:
-        """Return the methods and values that differ when the same batches run a second time.
-
-        The clocks are hurried, since a rounded timing is often the same twice.
+        `costs` has the seconds of a row of each scenario. If it `drops_methods`, a method gets no
+        more work after its first such row, since each may take as long as `check` allows a step.
         """
-        again = self.compute(
-            [replace(b, has_fake_clock=True) for b in batches], longest_step, seconds
-        )
-        # A hurried clock may itself make a fit fail.
-        sound = {place: each for place, each in again.items() if not each.values[HAS_FAILED]}
-        return {(place[1], name) for place, name in differences(first, sound)}
+        queue, found, cut_off = self._queue(costs, check, drops_methods=drops_methods)
+        queue.refill(spans, {}, kept)
+        self._drain(queue)
+        return found, cut_off
+
+    def _queue(
+        self, costs: Mapping[int, float], check: Check, *, drops_methods: bool = False
+    ) -> tuple[Queue, CheckedRows, set[Place]]:
+        """Return a queue, with the two collections that it fills as it is drained."""
+        found: CheckedRows = {}
+        cut_off: set[Place] = set()
+
+        def deliver(rows: Rows, usage: Usage) -> None:
+            self.packages |= usage.packages | usage.distributions
+            self.cpus.update([usage.machine["cpu"]] if usage.machine else [])
+            for place, row in checked_rows(self._manifest, rows):
+                if rows.kind.stage:
+                    cut_off.add(place)
+                else:
+                    found[place] = row
+                    self.width = max(self.width, sum(key[0] != STATUS for key in row.results))
+            if rows.kind.stage and drops_methods:
+                queue.drop(rows.kind.method)
+
+        scenarios = range(len(self._manifest.scenarios))
+        queue = Queue([costs.get(index, 1.0) for index in scenarios], deliver, check=check)
+        return queue, found, cut_off

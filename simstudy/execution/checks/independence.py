@@ -1,4 +1,10 @@
-"""Refusing code whose replications depend on what ran before them, or are all the same."""
+"""Refusing code whose replications depend on what ran before them, or are all the same.
+
+A few replications are computed in one order, and in a new runner in the opposite one. A result that
+differs between the orders, though each order repeats itself, shows state that is carried from one
+replication to the next. The rows are traced (`worker/tracing.py`), which also shows code that sets
+a seed of its own.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,15 +16,16 @@ from simstudy import private_api
 from simstudy.errors import InputError
 from simstudy.execution.checks.comparing import (
     HAS_FAILED,
-    Outcome,
-    Outcomes,
+    CheckedRow,
+    CheckedRows,
+    Checker,
     Place,
-    Prober,
     differences,
+    unrepeatable,
 )
 from simstudy.execution.checks.session import session_difference
-from simstudy.model.batch import DRAWING, FITTING, SETTING_UP, Batch, Span
-from simstudy.model.rows import DIGEST
+from simstudy.model.batch import DRAWING, FITTING, SETTING_UP, Check, Span
+from simstudy.model.rows import DIGEST, VALUE, Key, label_of
 from simstudy.model.values import Component
 from simstudy.studyfile.study import Study
 from simstudy.worker.tracing import GLOBALS, RESULT, SEEDS, USED_RNG, VARIETY
@@ -27,7 +34,7 @@ BUDGET_SECONDS = 0.25
 MOST_SCENARIOS = 12
 REPLICATIONS = 4
 RICH_VARIETY = 4
-DATA = "(data)"
+DATA = (RESULT, DRAWING)
 
 
 class RefusedCode(InputError):
@@ -35,58 +42,61 @@ class RefusedCode(InputError):
 
 
 def check_independence(
-    study: Study, prober: Prober, candidates: Mapping[int, Span], longest_step: float
-) -> set[tuple[int, str]] | None:
-    """Compute some of the `candidates` in one order, and in a new runner in the opposite one.
+    study: Study, checker: Checker, candidates: Mapping[int, Span], longest_step: float
+) -> set[tuple[int, Key]] | None:
+    """Check some of the `candidates`, which are by scenario, or raise RefusedCode.
 
-    Returns the methods and values that cannot repeat at all, or None if too little could be run.
+    Returns the methods and results that never repeat, or None if too little could be run.
     """
+    traced = Check(longest_step, is_traced=True)
+
+    def compute(spans: list[Span], *, has_fake_clock: bool = False) -> CheckedRows:
+        check = replace(traced, needs_new_runner=True, has_fake_clock=has_fake_clock)
+        return checker.in_order(spans, check)
+
     plan = _plan(study, candidates)
     # The runner that has just checked the stored rows will do, which saves starting one.
-    first = _with_data(prober.compute([Batch(plan, BUDGET_SECONDS)], longest_step, is_fresh=False))
+    first = _with_data(checker.in_order(plan, traced, BUDGET_SECONDS))
     done = [span for span in plan if all(place in first for place in _places(span))]
     if not done:
         return None
-    # Behind one more replication, even the only one that was done comes after another.
+    # With one more replication before it, even the only one that was done comes after another.
     order = [*done, *plan[1:2]] if len(done) == 1 else done
-    backwards = [Batch([replace(s, methods=s.methods[::-1]) for s in reversed(order)], np.inf)]
-    plain = prober.compute(backwards, longest_step)
+    backwards = [replace(span, methods=span.methods[::-1]) for span in reversed(order)]
+    plain = compute(backwards)
     second = _with_data(plain)
     if not private_api.can_supply_numpy_entropy():
-        _refuse_unseeded(study, second, _with_data(prober.compute(backwards, longest_step)))
-    differing = list(differences(first, second))
-    unrepeatable: set[tuple[int, str]] = set()
-    if differing:
-        unrepeatable = prober.unrepeatable(backwards, plain, longest_step)
-    if any((place[1], name) not in unrepeatable for place, name in differing):
+        _refuse_unseeded(study, second, _with_data(compute(backwards)))
+    found = list(differences(first, second))
+    exempt = unrepeatable(plain, compute(backwards, has_fake_clock=True)) if found else set()
+    if any((place[1], key) not in exempt for place, key in found):
         # Before anything is refused, both orders must have repeated themselves.
-        forwards = [Batch(done, np.inf)]
-        first = _with_data(prober.compute(forwards, longest_step))
-        differing = list(differences(first, second))
-        for batches, before in ((backwards, second), (forwards, first)):
-            again = _with_data(prober.compute(batches, longest_step))
-            unrepeatable |= {(place[1], name) for place, name in differences(before, again)}
-    for place, name in differing:
-        if unrepeatable.isdisjoint([(place[1], name), (place[1], DATA)]):
-            raise RefusedCode(_state_message(study, place, name, first[place], second[place]))
+        first = _with_data(compute(done))
+        found = list(differences(first, second))
+        for spans, before in ((backwards, second), (done, first)):
+            again = _with_data(compute(spans))
+            exempt |= {(place[1], key) for place, key in differences(before, again)}
+    for place, key in found:
+        if exempt.isdisjoint([(place[1], key), (place[1], DATA)]):
+            raise RefusedCode(_state_message(study, place, key, first[place], second[place]))
     _refuse_changing_setup(study, first, second)
     if study.manifest.replications != 1:
-        _refuse_resets(study, second, unrepeatable)
-    if difference := session_difference(study, plain, unrepeatable, longest_step):
+        _refuse_resets(study, second, exempt)
+    if difference := session_difference(study, plain, exempt, longest_step):
         raise RefusedCode(difference)
     is_whole = all(place in second for span in order for place in _places(span))
-    return {(method, name) for method, name in unrepeatable if name != DATA} if is_whole else None
+    return {(method, key) for method, key in exempt if key != DATA} if is_whole else None
 
 
 def _places(span: Span) -> list[Place]:
     return [(span.scenario, method, int(span.replications[0])) for method in span.methods]
 
 
-def _with_data(outcomes: Outcomes) -> Outcomes:
-    """Count the data among the values, since a coarse metric may hide that it differs."""
+def _with_data(rows: CheckedRows) -> CheckedRows:
+    """Count the data among the results, since a coarse metric may hide that they differ."""
     return {
-        place: replace(each, values=each.values | {DATA: each.evidence.get(DRAWING + RESULT, 0.0)})
-        for place, each in outcomes.items()
+        place: replace(row, results=row.results | {DATA: row.others.get(DATA, 0.0)})
+        for place, row in rows.items()
     }
 
 
@@ -117,22 +127,24 @@ def _names(components: Sequence[Component]) -> str:
     return " or ".join(dict.fromkeys(each.name for each in components if not each.is_builtin))
 
 
-def _state_message(study: Study, place: Place, name: str, first: Outcome, second: Outcome) -> str:
+def _state_message(
+    study: Study, place: Place, key: Key, first: CheckedRow, second: CheckedRow
+) -> str:
     scenario, method, replication = place
     program, manifest = study.program, study.manifest
     suspects = [program.methods[method]]
-    if first.values[DATA] != second.values[DATA]:
+    if first.results[DATA] != second.results[DATA]:
         suspects = program.makers(study.scenarios[scenario])
-    elif first.evidence.get(FITTING + RESULT) == second.evidence.get(FITTING + RESULT):
-        suspects += [metric for metric in program.metrics if metric.label == name]
+    elif first.others.get((RESULT, FITTING)) == second.others.get((RESULT, FITTING)):
+        suspects += [metric for metric in program.metrics if (VALUE, metric.label) == key]
     culprit = _names(suspects) or _names(program.used_by(study.scenarios[scenario], method))
-    if name == DATA:
+    if key == DATA:
         sign = "its data came out differently"
-    elif name == HAS_FAILED:
+    elif key == HAS_FAILED:
         sign = f"it once failed ({first.message or second.message}) and once did not"
     else:
-        a, b = (each.values.get(name, np.nan) for each in (first, second))
-        sign = f"{name} came out as {a:.10g} and as {b:.10g}"
+        a, b = (each.results.get(key, np.nan) for each in (first, second))
+        sign = f"{label_of(key)} came out as {a:.10g} and as {b:.10g}"
     return (
         f"{culprit} carries state from one replication to the next. When replication "
         f"{replication} at {manifest.name_of(scenario)} was run after different others, {sign}. "
@@ -142,12 +154,12 @@ def _state_message(study: Study, place: Place, name: str, first: Outcome, second
     )
 
 
-def _refuse_unseeded(study: Study, first: Outcomes, again: Outcomes) -> None:
+def _refuse_unseeded(study: Study, first: CheckedRows, again: CheckedRows) -> None:
     """Refuse code that does not repeat exactly, for when unseeded generators stay unseeded."""
     for place in (place for place in first if place in again):
         a, b = first[place], again[place]
         has_same_seeds = all(
-            a.evidence.get(stage + SEEDS) == b.evidence.get(stage + SEEDS)
+            a.others.get((SEEDS, stage)) == b.others.get((SEEDS, stage))
             for stage in (DRAWING, FITTING)
         )
         if not has_same_seeds or any(differences({place: a}, {place: b})):
@@ -159,12 +171,12 @@ def _refuse_unseeded(study: Study, first: Outcomes, again: Outcomes) -> None:
             )
 
 
-def _refuse_changing_setup(study: Study, first: Outcomes, second: Outcomes) -> None:
+def _refuse_changing_setup(study: Study, first: CheckedRows, second: CheckedRows) -> None:
     """Refuse a setup that differs between runners, since the rows would mix fixed designs."""
     for place in (place for place in first if place in second):
         pair = first[place], second[place]
-        a, b = (each.evidence.get(SETTING_UP + RESULT) for each in pair)
-        if study.program.setup and a != b and not any(each.values[HAS_FAILED] for each in pair):
+        a, b = (each.others.get((RESULT, SETTING_UP)) for each in pair)
+        if study.program.setup and a != b and not any(each.has_failed for each in pair):
             raise RefusedCode(
                 f"{study.program.setup.name} gives another result each time at "
                 f"{study.manifest.name_of(place[0])}, and a setup must be the same for every "
@@ -172,22 +184,22 @@ def _refuse_changing_setup(study: Study, first: Outcomes, second: Outcomes) -> N
             )
 
 
-def _refuse_resets(study: Study, outcomes: Outcomes, unrepeatable: set[tuple[int, str]]) -> None:
+def _refuse_resets(study: Study, rows: CheckedRows, exempt: set[tuple[int, Key]]) -> None:
     """Refuse a seed that makes the data, or the fits to constant data, the same every time."""
-    cells: dict[tuple[int, int], list[Outcome]] = defaultdict(list)
-    for (scenario, method, _), outcome in outcomes.items():
-        if not outcome.values[HAS_FAILED]:
-            cells[scenario, method].append(outcome)
+    cells: dict[tuple[int, int], list[CheckedRow]] = defaultdict(list)
+    for (scenario, method, _), row in rows.items():
+        if not row.has_failed:
+            cells[scenario, method].append(row)
     for (scenario, method), group in cells.items():
         if len(group) < 2:
             continue
-        names = [name for name in group[0].values if (method, name) not in unrepeatable]
-        has_same_values = all(len({str(each.values.get(n)) for each in group}) == 1 for n in names)
+        names = [name for name in group[0].results if (method, name) not in exempt]
+        has_same_values = all(len({str(each.results.get(n)) for each in group}) == 1 for n in names)
         # Data that cannot be digested still show their numbers.
-        marks = [DIGEST, DRAWING + RESULT] if has_same_values else [DIGEST]
-        has_same_data = any(len({each.evidence.get(m) for each in group}) == 1 for m in marks)
+        marks = [DIGEST, DATA] if has_same_values else [DIGEST]
+        has_same_data = any(len({each.others.get(m) for each in group}) == 1 for m in marks)
         is_fine_grained = has_same_values and any(
-            round(group[0].values[n], 6) != group[0].values[n] for n in names
+            round(group[0].results[n], 6) != group[0].results[n] for n in names
         )
         drawing, fitting = (_source(group, stage, is_fine_grained) for stage in (DRAWING, FITTING))
         suspects = []
@@ -203,14 +215,14 @@ def _refuse_resets(study: Study, outcomes: Outcomes, unrepeatable: set[tuple[int
             )
 
 
-def _source(group: list[Outcome], stage: str, is_fine_grained: bool) -> str | None:
+def _source(group: list[CheckedRow], stage: str, is_fine_grained: bool) -> str | None:
     """Return "fixed" or "random" for where a stage's draws come from, or None if it has none."""
     used_rng, states, seeds = (
-        {each.evidence.get(stage + kind, 0.0) for each in group}
+        {each.others.get((kind, stage), 0.0) for each in group}
         for kind in (USED_RNG, GLOBALS, SEEDS)
     )
     # RandomState(42) takes a random seed before its own, but rich results are not equal by chance.
-    is_rich = is_fine_grained or group[0].evidence.get(stage + VARIETY, 0) >= RICH_VARIETY
+    is_rich = is_fine_grained or group[0].others.get((VARIETY, stage), 0) >= RICH_VARIETY
     if any(used_rng) or len(states) > 1 or (len(seeds) > 1 and not is_rich):
         return "random"
     return "fixed" if all(states) or all(seeds) else None

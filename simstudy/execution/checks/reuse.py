@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from simstudy.analysis.frames import Analysis
 from simstudy.errors import RunError
 from simstudy.execution.assignment import Assignment
 from simstudy.execution.checks.changes import (
@@ -21,18 +20,12 @@ from simstudy.execution.checks.changes import (
     Origin,
     origins_of,
 )
-from simstudy.execution.checks.recomputing import (
-    DATA,
-    DID_NOT_END,
-    Mismatch,
-    Recomputation,
-    places_of,
-)
+from simstudy.execution.checks.recomputing import DID_NOT_END, Mismatch, Recomputation, places_of
 from simstudy.execution.checks.sampling import reusable, sample_of
 from simstudy.execution.overrides import Overrides
-from simstudy.model.manifest import Change, Discard
-from simstudy.model.values import present_name
-from simstudy.store.folder import Folder
+from simstudy.model.manifest import Change, Discard, Manifest
+from simstudy.model.rows import DIGEST, VALUE
+from simstudy.store.current import CurrentRows
 from simstudy.store.provenance import RunRecord
 from simstudy.studyfile.study import Study
 from simstudy.terminal import Say
@@ -47,35 +40,29 @@ class ReuseCheck:
     def __init__(
         self,
         study: Study,
-        folder: Folder,
         assignment: Assignment,
         overrides: Overrides,
         record: RunRecord,
         again: Recomputation,
         say: Say,
     ) -> None:
-        self._study, self._folder, self._assignment, self._overrides = (
-            study,
-            folder,
-            assignment,
-            overrides,
-        )
+        self._study, self._assignment, self._overrides = study, assignment, overrides
         self._record, self._again, self._say = record, again, say
 
-    def passes(self, analysis: Analysis) -> bool:
+    def passes(self, stored: CurrentRows) -> bool:
         """Return False if it has discarded rows. Older ones may then count, so call it again."""
-        if (sample := sample_of(analysis)).empty:
+        if (sample := sample_of(stored)).empty:
             return True
         n_discards = len(self._record["discarded"])
         self._compute_sample(sample)
-        changes = ChangeTracker(self._study, self._folder, analysis, self._again.versions)
-        due = self._compute_due(analysis, changes)
+        changes = ChangeTracker(self._study, stored, self._again.versions)
+        due = self._compute_due(stored, changes)
         rows = pd.concat([due, sample]) if len(due) else sample
-        mismatches = self._again.mismatches(analysis, rows)
+        mismatches = self._again.mismatches(stored, rows)
         origins = dict(zip(places_of(rows), origins_of(rows), strict=True))
-        self._note_unrepeatable(analysis, origins.values())
-        mismatches += self._uncheckable(analysis, changes, due)
-        self._settle(analysis, changes, [(each, origins[each.place]) for each in mismatches])
+        self._note_unrepeatable(stored, origins.values())
+        mismatches += self._uncheckable(stored, changes, due)
+        self._act_on(stored, changes, [(each, origins[each.place]) for each in mismatches])
         if len(self._record["discarded"]) > n_discards:
             if self._assignment.step > 1:
                 self._say("Other shards have lost rows too. Run again those that have ended.")
@@ -83,8 +70,8 @@ class ReuseCheck:
         self._record["checked"] += [changes.mark(origin) for origin in origins_of(due)]
         if any(each.has_other_data for each in mismatches):
             self._say("The generator gives other data on this CPU, so some rows were not checked.")
-        if unchecked := set(sample["method"]) - {method for _, method, _ in self._again.outcomes}:
-            names = ", ".join(analysis.methods[method] for method in sorted(unchecked))
+        if unchecked := set(sample["method"]) - {method for _, method, _ in self._again.computed}:
+            names = ", ".join(stored.manifest.methods[method].label for method in sorted(unchecked))
             self._say(
                 f"No stored row of {names} was computed again as a check, since a fit takes over "
                 f"{LONGEST_FIT_SECONDS / 60:g} minutes or did not end."
@@ -95,17 +82,17 @@ class ReuseCheck:
         factor = KEEPING_FACTOR if self._record["kept"] else 1
         self._again.compute_some(sample.head(factor * MOST_ROWS), factor * BUDGET_SECONDS)
         # The budget is spent on the quick methods, so each of the others gets a row of its own.
-        left = sample[~sample["method"].isin([method for _, method, _ in self._again.outcomes])]
+        left = sample[~sample["method"].isin([method for _, method, _ in self._again.computed])]
         left = left[left["seconds"] <= LONGEST_FIT_SECONDS]
         self._again.compute_all(left.drop_duplicates("method"))
 
-    def _compute_due(self, analysis: Analysis, changes: ChangeTracker) -> pd.DataFrame:
+    def _compute_due(self, stored: CurrentRows, changes: ChangeTracker) -> pd.DataFrame:
         """Compute the rows that have unchecked changes, and discard the cells that are too slow."""
         due = changes.rows_to_check()
         if self._assignment.step > 1:
             scenarios, replications = (due[n].to_numpy(int) for n in ("scenario", "replication"))
             due = due[self._assignment.holds(scenarios, replications)]
-        kept, is_checked = set(analysis.manifest.history.kept), []
+        kept, is_checked = set(stored.manifest.history.kept), []
         too_slow: dict[tuple[int, ChangeSet], set[int]] = defaultdict(set)
         for origin, seconds in zip(origins_of(due), due["seconds"], strict=True):
             is_asked = self._overrides.keep or kept.issuperset(changes.of(origin))
@@ -113,14 +100,16 @@ class ReuseCheck:
             if not is_checked[-1]:
                 too_slow[origin.method, changes.of(origin)].add(origin.scenario)
         for (method, found), scenarios in too_slow.items():
-            origins = _origins_of_method(analysis, method)
+            origins = _origins_of_method(stored, method)
             origins = [o for o in origins if o.scenario in scenarios and changes.of(o) == found]
-            cause = _in_words(changes.of_code(origins[0]), changes.of_packages(origins[0]))
+            cause = _in_words(
+                stored.manifest, changes.of_code(origins[0]), changes.of_packages(origins[0])
+            )
             self._discard(
-                analysis,
+                stored,
                 origins,
                 reason=f"{cause}, and their fits are too slow to check",
-                scenarios=[analysis.manifest.scenarios[index].key for index in sorted(scenarios)],
+                scenarios=[stored.manifest.scenarios[index].key for index in sorted(scenarios)],
                 changes=[each for each in found if each not in kept],
                 is_unchecked=True,
             )
@@ -128,106 +117,106 @@ class ReuseCheck:
         self._again.compute_all(due)
         return due
 
-    def _note_unrepeatable(self, analysis: Analysis, origins: Iterable[Origin]) -> None:
-        runs, methods = analysis.current.runs, analysis.manifest.methods
+    def _note_unrepeatable(self, stored: CurrentRows, origins: Iterable[Origin]) -> None:
+        runs, methods = stored.runs, stored.manifest.methods
         found = {
             (runs[run]["id"], methods[method].key, name)
             for run, made_by in {(origin.run, origin.method) for origin in origins}
             for method, name in self._again.unrepeatable
-            if method == made_by and name != DATA
+            if method == made_by and name != DIGEST
         }
-        known = {*analysis.manifest.history.unrepeatable, *self._record["unrepeatable"]}
+        known = {*stored.manifest.history.unrepeatable, *self._record["unrepeatable"]}
         self._record["unrepeatable"] += sorted(found - known)
 
     def _uncheckable(
-        self, analysis: Analysis, changes: ChangeTracker, due: pd.DataFrame
+        self, stored: CurrentRows, changes: ChangeTracker, due: pd.DataFrame
     ) -> Iterator[Mismatch]:
         """Yield the rows of a kept edit that have no result which repeats, and so prove nothing."""
-        manifest, outcomes = analysis.manifest, self._again.outcomes
+        manifest, computed = stored.manifest, self._again.computed
         known = {
             (k, name)
             for _, k, name in (*manifest.history.unrepeatable, *self._record["unrepeatable"])
         }
         for place, origin in zip(places_of(due), origins_of(due), strict=True):
-            if changes.edits[origin.edits] and place in outcomes:
+            if changes.edits[origin.edits] and place in computed:
                 method = manifest.methods[origin.method]
-                results = outcomes[place].results
+                results = [key for key in computed[place].results if key[0] == VALUE]
                 if results and all((method.key, name) in known for name in results):
                     text = f"those of {method.label}, which differ every time"
-                    yield Mismatch(place, DATA, text, may_be_rounding=False)
+                    yield Mismatch(place, DIGEST, text, may_be_rounding=False)
 
-    def _settle(
-        self, analysis: Analysis, changes: ChangeTracker, mismatches: list[tuple[Mismatch, Origin]]
+    def _act_on(
+        self, stored: CurrentRows, changes: ChangeTracker, mismatches: list[tuple[Mismatch, Origin]]
     ) -> None:
         """Keep or discard the rows of each method that has a mismatch, or else stop the run."""
-        unexplained, settled = [], set[int]()
+        unexplained, decided = [], set[int]()
         for mismatch, origin in mismatches:
             is_unchecked = changes.is_unchecked(origin)
             # These may have a harmless cause, so they count only together with a change.
             is_weak = mismatch.may_be_rounding or mismatch.has_other_data
-            is_weak |= mismatch.name in (DATA, DID_NOT_END)
-            if origin.method in settled or (is_weak and not is_unchecked):
+            is_weak |= mismatch.key in (DIGEST, DID_NOT_END)
+            if origin.method in decided or (is_weak and not is_unchecked):
                 continue
             own = changes.of_code(origin) if is_unchecked else ()
             if self._overrides.keep and not own:
-                self._overrule(analysis, mismatch)
+                self._overrule(stored, mismatch)
             elif causes := own or changes.of_software(origin):
-                self._discard_changed(analysis, changes, mismatch, {each.name for each in causes})
+                self._discard_changed(stored, changes, mismatch, {each.name for each in causes})
             elif origin.method in self._overrides.redo:
-                origins = _origins_of_method(analysis, origin.method)
-                self._discard(analysis, origins, reason="they no longer came out the same")
+                origins = _origins_of_method(stored, origin.method)
+                self._discard(stored, origins, reason="they no longer came out the same")
             else:
                 unexplained.append(mismatch)
                 continue
-            settled.add(origin.method)
+            decided.add(origin.method)
         if unexplained:
             raise RunError(_unexplained(unexplained))
 
-    def _overrule(self, analysis: Analysis, mismatch: Mismatch) -> None:
-        method, runs = mismatch.place[1], analysis.current.runs
-        key, origins = analysis.manifest.methods[method].key, _origins_of_method(analysis, method)
+    def _overrule(self, stored: CurrentRows, mismatch: Mismatch) -> None:
+        method, runs = mismatch.place[1], stored.runs
+        key, origins = stored.manifest.methods[method].key, _origins_of_method(stored, method)
         found = {(runs[origin.fit_run]["id"], key, mismatch.text) for origin in origins}
         if new := found.difference(self._record["overruled"]):
             self._record["overruled"] += sorted(new)
             self._say(f"Keeping stored rows that differ now, such as {mismatch.text}.")
 
     def _discard_changed(
-        self, analysis: Analysis, changes: ChangeTracker, mismatch: Mismatch, names: set[str]
+        self, stored: CurrentRows, changes: ChangeTracker, mismatch: Mismatch, names: set[str]
     ) -> None:
         """Discard all of the method's rows that were made before one of `names` changed."""
         groups: dict[tuple[str, ChangeSet, ChangeSet], list[Origin]] = defaultdict(list)
-        for origin in _origins_of_method(analysis, mismatch.place[1]):
+        for origin in _origins_of_method(stored, mismatch.place[1]):
             own, software = changes.of_code(origin), changes.of_software(origin)
             if not names.isdisjoint(each.name for each in own):
                 edits = changes.edits[origin.edits]
                 modules = own[len(edits) :]
                 # An edit that an earlier run kept has passed its check, and is not the cause.
                 cause = [each for each in edits if each in self._record["kept"]] or modules or edits
-                groups[_in_words(cause, ()), edits, modules].append(origin)
+                groups[_in_words(stored.manifest, cause, ()), edits, modules].append(origin)
             elif not names.isdisjoint(each.name for each in software):
-                groups[_in_words((), software), (), ()].append(origin)
+                groups[_in_words(stored.manifest, (), software), (), ()].append(origin)
         self._say(f"Stored rows no longer come out the same, such as {mismatch.text}.")
         for (reason, edits, modules), origins in groups.items():
-            self._discard(analysis, origins, reason=reason, edits=edits, changes=modules)
+            self._discard(stored, origins, reason=reason, edits=edits, changes=modules)
 
-    def _discard(self, analysis: Analysis, origins: list[Origin], **fields: object) -> None:
+    def _discard(self, stored: CurrentRows, origins: list[Origin], **fields: object) -> None:
         """Discard one method's rows from the runs that fitted those of `origins`."""
-        runs = sorted({analysis.current.runs[origin.fit_run]["id"] for origin in origins})
-        fields |= {"runs": runs, "methods": [analysis.manifest.methods[origins[0].method].key]}
+        runs = sorted({stored.runs[origin.fit_run]["id"] for origin in origins})
+        fields |= {"runs": runs, "methods": [stored.manifest.methods[origins[0].method].key]}
         self._record["discarded"].append(Discard.model_validate(fields).model_dump())
 
 
-def _origins_of_method(analysis: Analysis, method: int) -> list[Origin]:
+def _origins_of_method(stored: CurrentRows, method: int) -> list[Origin]:
     """Return each distinct origin among a method's reusable rows."""
-    pieces = (rows[rows["method"] == method] for rows in reusable(analysis))
+    pieces = (rows[rows["method"] == method] for rows in reusable(stored))
     columns = list(Origin._fields)
     return sorted({each for rows in pieces for each in origins_of(rows.drop_duplicates(columns))})
 
 
-def _in_words(own: Iterable[Change], packages: Iterable[Change]) -> str:
-    names = dict.fromkeys(present_name(each.name, each.now) for each in own)
+def _in_words(manifest: Manifest, own: Iterable[Change], packages: Iterable[Change]) -> str:
+    names = dict.fromkeys(manifest.present_name(each.name) for each in own)
     texts = [f"{name} changed" for name in names]
-    texts += [f"{name} changed from {then} to {now}" for name, then, now in packages]
+    texts += [f"{name} changed from {then} to {now}" for name, then, now, _ in packages]
     return ", ".join(texts[:SHOWN])
 
 

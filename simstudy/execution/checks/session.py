@@ -12,42 +12,54 @@ from contextlib import redirect_stderr, redirect_stdout
 
 from simstudy import patches
 from simstudy.execution.checks.changes import LONGEST_FIT_SECONDS
-from simstudy.execution.checks.comparing import HAS_FAILED, Outcomes, Place, is_same
-from simstudy.model.batch import Batch
-from simstudy.model.rows import FAILURES, VALUE
+from simstudy.execution.checks.comparing import (
+    STATUS,
+    CheckedRow,
+    CheckedRows,
+    Numbers,
+    Place,
+    checked_rows,
+    differing,
+    is_close,
+    run_alone,
+)
+from simstudy.model.batch import Check
+from simstudy.model.rows import Key, label_of
 from simstudy.model.values import Component
 from simstudy.studyfile.study import Study
 from simstudy.usercode.generators import torch_generator_kept
 from simstudy.worker.process import HASH_SEED
 from simstudy.worker.replication import replicator
-from simstudy.worker.supervisor import Supervisor
 
 # The caller's libraries may use several threads, and so sum in another order, even in float32.
 ROUNDING = 1e-5
 # The caller's hash seed is its own. Two texts in a set change places under half of all others.
 OTHER_HASH_SEEDS = ("1", "2", "3", "4", "5", "6")
 
-Values = dict[str, float]
-
 
 def session_difference(
-    study: Study, outcomes: Outcomes, exempt: set[tuple[int, str]], longest_step: float
+    study: Study, rows: CheckedRows, exempt: set[tuple[int, Key]], longest_step: float
 ) -> str | None:
-    """Return the reason to refuse the study, if any. `exempt` has values that never repeat."""
-    for place, suspects in _places_with_objects(study, outcomes):
+    """Return the reason to refuse the study, if any. `exempt` has results that never repeat."""
+
+    def in_a_runner(place: Place, hash_seed: str) -> Numbers:
+        (made,) = run_alone(study, place, Check(longest_step), hash_seed).rows
+        return dict(checked_rows(study.manifest, made))[place].results
+
+    for place, suspects in _places_with_objects(study, rows):
         here = _in_this_process(study, place)
-        names = _differing(here, outcomes[place].values)
-        names -= {name for method, name in exempt if method == place[1]}
+        keys = _differing(here, rows[place].results)
+        keys -= {key for method, key in exempt if method == place[1]}
         # The runners may be on other machines, and the code may loop over a set.
-        there = _in_a_runner(study, place, HASH_SEED, longest_step) if names else {}
-        names &= _differing(here, there)
-        for hash_seed in (hash_seed for hash_seed in OTHER_HASH_SEEDS if names):
-            names -= _differing(there, _in_a_runner(study, place, hash_seed, longest_step))
-        if name := min(names, default=None):
+        there = in_a_runner(place, HASH_SEED) if keys else {}
+        keys &= _differing(here, there)
+        for hash_seed in (hash_seed for hash_seed in OTHER_HASH_SEEDS if keys):
+            keys -= _differing(there, in_a_runner(place, hash_seed))
+        if key := min(keys, key=label_of, default=None):
             return (
                 f"{' or '.join(each.name for each in suspects)} behaves differently in this script "
-                f"or notebook than in a process of its own, where the study runs it: {name} is "
-                f"{here[name]:.10g} here, and {there[name]:.10g} there. A setting "
+                f"or notebook than in a process of its own, where the study runs it: "
+                f"{label_of(key)} is {here[key]:.10g} here, and {there[key]:.10g} there. A setting "
                 "of the whole process, such as a library's precision, does not travel with a "
                 "function. Set it inside the function, or put both in a file and name the "
                 "function as file.py:function"
@@ -56,12 +68,12 @@ def session_difference(
 
 
 def _places_with_objects(
-    study: Study, outcomes: Outcomes
+    study: Study, rows: CheckedRows
 ) -> Iterator[tuple[Place, list[Component]]]:
     """Yield a row that did not fail for each method and set of function objects that it uses."""
     seen = set()
-    for place, outcome in outcomes.items():
-        if outcome.values[HAS_FAILED] or outcome.seconds > LONGEST_FIT_SECONDS:
+    for place, row in rows.items():
+        if row.has_failed or row.seconds > LONGEST_FIT_SECONDS:
             continue
         used = study.program.used_by(study.scenarios[place[0]], place[1])
         objects = [each for each in used if each.target in study.program.code.files]
@@ -71,21 +83,17 @@ def _places_with_objects(
             yield place, [each for each in objects if not each.is_builtin]
 
 
-def _differing(first: Values, second: Values) -> set[str]:
+def _differing(first: Numbers, second: Numbers) -> set[Key]:
+    """Compare the numbers that both have, allowing for another order of summing."""
+    shared = [key for key in first if key in second and key[0] != STATUS]
+    first, second = ({key: numbers[key] for key in shared} for numbers in (first, second))
     return {
-        name
-        for name in first.keys() & second.keys()
-        if not is_same(first[name], second[name], ROUNDING * max(abs(second[name]), ROUNDING))
+        *differing(first, second, lambda a, b: is_close(a, b, ROUNDING * max(ROUNDING, abs(b))))
     }
 
 
-def _labelled(study: Study, values: Values) -> Values:
-    labels = {metric.key: metric.label for metric in study.program.metrics}
-    return {labels.get(key, key): value for key, value in values.items()}
-
-
-def _in_this_process(study: Study, place: Place) -> Values:
-    """A fit that fails here has no values, since this machine may lack what the workers have."""
+def _in_this_process(study: Study, place: Place) -> Numbers:
+    """Compute a row here. One that fails has no numbers: this machine may lack what it needs."""
     scenario, method, replication = place
     with (
         patches.spawning_cleanly(),
@@ -95,14 +103,4 @@ def _in_this_process(study: Study, place: Place) -> Values:
         replicator(study.program, study.scenarios[scenario], [method]) as replicate,
     ):
         (row,) = replicate.run(replication).rows
-    return {} if row.errors else _labelled(study, row.values)
-
-
-def _in_a_runner(study: Study, place: Place, hash_seed: str, longest_step: float) -> Values:
-    scenario, method, replication = place
-    with Supervisor(study.program, hash_seed) as supervisor:
-        batch = Batch.of_one(scenario, (method,), replication)
-        report = supervisor.run_whole(batch, {scenario: study.scenarios[scenario]}, longest_step)
-    sound = (rows for rows in report.rows if rows.kind.status not in FAILURES)
-    values = {k: float(rows.columns()[VALUE + k][0]) for rows in sound for k in rows.kind.values}
-    return _labelled(study, values)
+    return {} if row.errors else CheckedRow.of(study.manifest, row, row.numbers).results

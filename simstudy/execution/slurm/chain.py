@@ -1,13 +1,14 @@
 """A submission's jobs in SLURM's queue. A round is an array of shards, and then a closing job."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from simstudy.errors import InputError, RunError
 from simstudy.execution.slurm import commands
-from simstudy.execution.slurm.commands import QueuedJob
+from simstudy.execution.slurm.commands import JobId, QueuedJob
 from simstudy.execution.slurm.submission import Round, Submission
 from simstudy.model.values import digest
 from simstudy.store.folder import Folder
@@ -113,10 +114,10 @@ class Chain:
     def failures(self, of: Round, jobs: list[QueuedJob]) -> list[str]:
         """Say which shards have ended badly, with the end of one's log. `jobs` are still queued."""
         queued = {job.task for job in jobs if job.name == self.name(of.number, SHARD)}
-        ended = {k: v for k, v in self.submission.outcomes(of).items() if str(k) not in queued}
+        ended = {k: v for k, v in self.submission.shard_states(of).items() if str(k) not in queued}
         lines = []
-        for outcome, text in (("error", "Ended with an error"), ("cut off", "Cut off")):
-            if shards := [shard for shard in ended if ended[shard] == outcome]:
+        for state, text in (("error", "Ended with an error"), ("cut off", "Cut off")):
+            if shards := [shard for shard in ended if ended[shard] == state]:
                 lines.append(f"{text} in round {of.number}: shard {_as_ranges(shards)}.")
                 lines.append(end_of_log(self.log(of.number, SHARD, shards[0])))
         return lines
@@ -148,3 +149,41 @@ def refuse_if_submitted(folder: Folder) -> None:
                 f"submitted jobs are using {folder.path}; wait for them, or end them with "
                 "`simstudy cancel`"
             )
+
+
+def jobs_of(folder: Folder, worker_jobs: Iterable[str]) -> tuple[list[QueuedJob], list[str]]:
+    """Return a folder's jobs for `status`, and notes on them. `worker_jobs` are a run's, by id."""
+    chain = Chain.of(folder)
+    try:
+        if chain and chain.may_have_jobs:
+            jobs = sorted(chain.jobs(SHORT_WAIT_SECONDS), key=lambda job: int(job.id))
+        else:
+            ids = set(map(JobId.parse, worker_jobs))
+            jobs = [task for _, task in commands.queued_among(ids, SHORT_WAIT_SECONDS)]
+    except RunError as error:
+        return [], [f"The jobs cannot be listed: {error}"]
+    return jobs, _notes(chain, jobs) if chain else []
+
+
+def _notes(chain: Chain, jobs: list[QueuedJob]) -> list[str]:
+    """Say how a submission has ended, or what has gone wrong with its `jobs`."""
+    submission, last = chain.submission, chain.submission.last_round()
+    later = [run for run in chain.folder.runs.read() if not run["submitted_by"]][-1:]
+    if [run["id"] for run in later] != [submission.record.run] and not jobs:
+        return []  # A run has taken over since.
+    if ending := submission.ending():
+        return [ending]
+    if not (chain.is_at_home and last):
+        return []
+    finaliser_logs = [
+        chain.log(number, FINALISER, task)
+        for number in (last.number - 1, last.number)
+        for task in FINALISER_TASKS
+    ]
+    logs = [end_of_log(log) for log in finaliser_logs if log.exists()][-1:]
+    if not any(job.name.endswith(FINALISER) for job in jobs):
+        gone = "No closing job is left, so no report will come. Submit the study again."
+        return [gone, *(logs or chain.failures(last, jobs))]
+    if any(job.name == chain.name(last.number, FINALISER) for job in jobs):
+        return [*held_back(jobs), *chain.failures(last, jobs)]
+    return logs  # The round has yet to be submitted.

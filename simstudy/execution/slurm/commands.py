@@ -8,7 +8,7 @@ for the cluster that the commands reach by default.
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -102,3 +102,12 @@ def seconds_to_time_limit(job: JobId, seconds: float) -> int | None:
     # A job that has passed its limit has an INVALID time left.
     found = re.search(r"^RUNNING +(?:N/A|None) +(?:(\d+):(\d+)|INVALID) *$", answer, re.MULTILINE)
     return 60 * int(found[1] or 0) + int(found[2] or 0) if found else None
+
+
+def queued_among(
+    jobs: Collection[JobId], seconds: float = ANSWER_SECONDS
+) -> list[tuple[JobId, QueuedJob]]:
+    """Return each task of `jobs` that has not ended, with its job. They may be on any clusters."""
+    clusters = sorted({job.cluster for job in jobs})
+    found = ((JobId(task.id, name), task) for name in clusters for task in queue(name, seconds))
+    return [(job, task) for job, task in found if job in jobs]

@@ -7,10 +7,10 @@ import numpy as np
 from simstudy.errors import RunError
 from simstudy.execution import planning
 from simstudy.execution.finishing import finish
-from simstudy.execution.opening import StoreSnapshot
+from simstudy.execution.history import read_rows
 from simstudy.execution.slurm.chain import SHARD, Chain
-from simstudy.execution.slurm.job_spec import JobSpec
 from simstudy.execution.slurm.submission import Round
+from simstudy.execution.slurm.submitting import JobSpec
 from simstudy.store.compaction import Compactor
 from simstudy.store.log import end_of_log
 from simstudy.terminal import say
@@ -20,7 +20,7 @@ MOST_FRUITLESS = 3
 RETRY_SECONDS, MOST_TRIES = 15.0, 120
 
 
-def close(chain: Chain, spec: JobSpec, number: int) -> None:
+def finalise(chain: Chain, spec: JobSpec, number: int) -> None:
     """Any part of this may be done twice, since the job may be cut off and run again."""
     submission = chain.submission
     if (last := submission.last_round()) is None:
@@ -34,29 +34,29 @@ def close(chain: Chain, spec: JobSpec, number: int) -> None:
 
 def _review(chain: Chain, spec: JobSpec, last: Round) -> Round | None:
     """Return the next round, or write the report and end the submission."""
-    folder, attempt = chain.folder, chain.submission.record.run
+    folder, submitted_by = chain.folder, chain.submission.record.run
     with folder.writing(is_alone=False):
         compactor = Compactor(folder.parts)
         compactor.offer(folder.parts.paths())
         compactor.close(is_aborted=False)
-        snapshot = StoreSnapshot.of(folder)
-        analysis = snapshot.analysis(snapshot.manifest_of(spec.study))
-        folder.save_manifest(analysis.manifest)
-        ours = planning.runs_of(analysis, [attempt])
-        rows = sum(int(np.isin(some["run"], ours).sum()) for some in analysis.stream("run"))
+        rows = read_rows(spec.study, folder)
+        folder.save_manifest(rows.manifest)
+        ours = planning.runs_of(rows, [submitted_by])
+        progress = sum(int(np.isin(some["run"], ours).sum()) for some in rows.stream("run"))
         # A round that has only checked cells, or discarded rows, has got on too.
-        records = [analysis.current.runs[index] for index in ours]
-        rows += len({mark for run in records for mark in run["checked"]})
-        rows += sum(len(run["discarded"]) for run in records)
-        fruitless = 0 if rows > last.rows_before else last.fruitless_before + 1
-        shards = spec.shards_with_work(folder, analysis, attempt)
+        records = [rows.runs[index] for index in ours]
+        progress += len({mark for run in records for mark in run["checked"]})
+        progress += sum(len(run["discarded"]) for run in records)
+        fruitless = 0 if progress > last.progress_before else last.fruitless_before + 1
+        shards = spec.shards_with_work(rows, submitted_by)
         problem = _reason_to_stop(chain, last, fruitless, has_work=bool(shards))
         if shards and not problem:
-            say(f"{analysis.n_rows:,} rows are stored. Round {last.number + 1} goes on from there.")
+            number = last.number + 1
+            say(f"{rows.counts.n_rows:,} rows are stored. Round {number} goes on from there.")
             return Round(
-                number=last.number + 1, shards=shards, rows_before=rows, fruitless_before=fruitless
+                number=number, shards=shards, progress_before=progress, fruitless_before=fruitless
             )
-        finish(spec.study, analysis, folder, figures=spec.figures, say=say)
+        finish(spec.study, rows, figures=spec.figures, say=say)
         ending = problem or "The submitted jobs have finished, and written report.html."
         say(ending)
         chain.submission.end(ending)
@@ -64,8 +64,8 @@ def _review(chain: Chain, spec: JobSpec, last: Round) -> Round | None:
 
 
 def _reason_to_stop(chain: Chain, last: Round, fruitless: int, *, has_work: bool) -> str | None:
-    outcomes = chain.submission.outcomes(last)
-    examples = {outcome: shard for shard, outcome in reversed(outcomes.items())}
+    shard_states = chain.submission.shard_states(last)
+    examples = {state: shard for shard, state in reversed(shard_states.items())}
     if not fruitless or not (has_work or "error" in examples):
         return None
     if shard := examples.get("error"):

@@ -6,13 +6,12 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 
 from simstudy import patches, software
 from simstudy.errors import InputError, RunError
-from simstudy.execution.backends.local import on_local_cluster
-from simstudy.execution.backends.single import on_one_runner
-from simstudy.execution.controller import Request, fill
+from simstudy.execution.backends.automatic import local_backend
+from simstudy.execution.controller import Request, compute_missing
 from simstudy.execution.interrupts import Interrupts
 from simstudy.execution.slurm import commands
 from simstudy.execution.slurm.chain import (
@@ -22,8 +21,8 @@ from simstudy.execution.slurm.chain import (
     SHORT_WAIT_SECONDS,
     Chain,
 )
-from simstudy.execution.slurm.finaliser import close
-from simstudy.execution.slurm.job_spec import JobSpec
+from simstudy.execution.slurm.finaliser import finalise
+from simstudy.execution.slurm.submitting import JobSpec
 from simstudy.store.folder import Folder
 from simstudy.terminal import say
 
@@ -44,7 +43,7 @@ def main(path: str, run: str, role: str, number: str) -> None:
     if task == FINALISER_TASKS[0]:
         with suppress(RunError):  # The spare is only a precaution.
             chain.add_spare(int(number), after=_this_task())
-    close(chain, pickle.loads(chain.submission.spec()), int(number))
+    finalise(chain, pickle.loads(chain.submission.spec()), int(number))
 
 
 def _this_task() -> str:
@@ -65,7 +64,7 @@ def _run_shard(chain: Chain, number: int, shard: int) -> None:
 
     def note_time_limit() -> None:
         if _is_out_of_time(chain):
-            submission.save_outcome(number, shard, "out of time")
+            submission.save_shard_state(number, shard, "out of time")
 
     # A thread asks SLURM, so that storing the rows does not wait for the answer.
     asking = threading.Thread(target=note_time_limit)
@@ -83,33 +82,25 @@ def _run_shard(chain: Chain, number: int, shard: int) -> None:
     except Exception:
         # A signal reaches the workers too, and what they then say is no fault of the study.
         if not interrupts.is_requested():
-            submission.save_outcome(number, shard, "error")
+            submission.save_shard_state(number, shard, "error")
         raise
     else:
         if asking.is_alive():
             asking.join()
-        submission.save_outcome(number, shard, "done")
+        submission.save_shard_state(number, shard, "done")
         say("This shard is done.")
 
 
 def _compute(chain: Chain, spec: JobSpec, shard: int, interrupts: Interrupts) -> None:
-    study = spec.study
-    request = Request(
-        study,
-        spec.origin,
-        spec.asked.for_shard(study.manifest, study.costs, (shard, spec.n_shards)),
-        f"{shard}/{spec.n_shards}",
-        chain.folder,
-        partial(on_local_cluster, spec.cores) if spec.cores > 1 else on_one_runner,
-        is_local=True,
-        overrides=spec.overrides,
-        interrupts=interrupts,
-        say=say,
-        quiet=False,
+    request = replace(
+        Request(spec.study, spec.origin, spec.asked, spec.overrides, chain.folder, say),
+        shard=(shard, spec.n_shards),
         submitted_by=chain.submission.record.run,
+        backend=local_backend(spec.cores if spec.cores > 1 else 0),
+        interrupts=interrupts,
     )
     with chain.folder.writing(is_alone=False):
-        fill(request)
+        compute_missing(request)
 
 
 if __name__ == "__main__":

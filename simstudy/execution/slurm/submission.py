@@ -8,7 +8,7 @@ from typing import Literal, Self, cast
 from simstudy.model.manifest import Record
 from simstudy.store.files import read_bytes, write_atomically
 
-ShardEnding = Literal["done", "out of time", "error", "cut off"]
+ShardState = Literal["done", "out of time", "error", "cut off"]
 """How a shard's job ended. One that is cut off leaves no word."""
 
 
@@ -30,7 +30,7 @@ class SubmissionRecord(Record):
 class Round(Record):
     number: int
     shards: list[int]
-    rows_before: int
+    progress_before: int
     """How many of the rows that count the earlier rounds had computed, plus their findings."""
     fruitless_before: int
     """How many rounds in a row had added nothing."""
@@ -44,7 +44,7 @@ class Submission:
     def find(cls, folder: Path) -> Self | None:
         try:
             return cls(
-                folder, SubmissionRecord.model_validate_json(read_bytes(folder / "terms.json"))
+                folder, SubmissionRecord.model_validate_json(read_bytes(folder / "record.json"))
             )
         except (OSError, ValueError):
             return None
@@ -55,15 +55,15 @@ class Submission:
         shutil.rmtree(folder, ignore_errors=True)
         submission = cls(folder, record)
         write_atomically(submission._folder / "job.sh", script.encode(errors="surrogateescape"))
-        write_atomically(submission._folder / "order.pickle", spec)
-        write_atomically(folder / "terms.json", record.model_dump_json().encode())
+        write_atomically(submission._folder / "spec.pickle", spec)
+        write_atomically(folder / "record.json", record.model_dump_json().encode())
         return submission
 
     def script(self) -> str:
         return read_bytes(self._folder / "job.sh").decode(errors="surrogateescape")
 
     def spec(self) -> bytes:
-        return read_bytes(self._folder / "order.pickle")
+        return read_bytes(self._folder / "spec.pickle")
 
     def save_cluster(self, name: str) -> None:
         write_atomically(self._folder / "cluster", name.encode())
@@ -79,17 +79,17 @@ class Submission:
         text = self._text("round.json")
         return Round.model_validate_json(text) if text else None
 
-    def save_outcome(self, number: int, shard: int, outcome: ShardEnding) -> None:
-        write_atomically(self._folder / f"round-{number}" / str(shard), outcome.encode())
+    def save_shard_state(self, number: int, shard: int, state: ShardState) -> None:
+        write_atomically(self._folder / f"round-{number}" / str(shard), state.encode())
 
-    def outcomes(self, of: Round) -> dict[int, ShardEnding]:
+    def shard_states(self, of: Round) -> dict[int, ShardState]:
         words = {shard: self._text(f"round-{of.number}/{shard}") for shard in of.shards}
-        return {shard: cast(ShardEnding, word or "cut off") for shard, word in words.items()}
+        return {shard: cast(ShardState, word or "cut off") for shard, word in words.items()}
 
     def end(self, why: str) -> None:
         """From now on its jobs do nothing."""
         write_atomically(self._folder / "ending", why.encode(errors="backslashreplace"))
-        (self._folder / "order.pickle").unlink(missing_ok=True)
+        (self._folder / "spec.pickle").unlink(missing_ok=True)
 
     def ending(self) -> str:
         """Return why it has ended, or empty text."""

@@ -18,6 +18,7 @@ from typing import Any, Self
 from simstudy.errors import RunError
 from simstudy.execution.slurm import commands
 from simstudy.execution.slurm.commands import JobId
+from simstudy.store.log import end_of_log
 
 TEND_SECONDS = 1.0
 QUEUE_POLL_SECONDS = 10.0
@@ -33,18 +34,6 @@ class _Submitted:
     cancel: Callable[[], None]
     seen_at: float | None = None
     """When one of its workers was last connected, or had a reason not to be."""
-
-
-def _slurm_states(clusters: set[str]) -> dict[JobId, set[str]] | None:
-    """Return the states of the user's jobs by id, or None if SLURM does not answer."""
-    states: dict[JobId, set[str]] = {}
-    try:
-        for cluster in clusters:
-            for job in commands.queue(cluster):
-                states.setdefault(JobId(job.id, cluster), set()).add(job.state)
-    except RunError:
-        return None
-    return states
 
 
 def _cancel_on_slurm(job: JobId) -> None:
@@ -111,12 +100,15 @@ class WorkerJobs:
         silent = {k: entry for k, entry in self._submitted.items() if k not in connected}
         if not silent or now < self._list_at:
             return []
-        clusters = {entry.id.cluster for entry in silent.values()}
-        queued = _slurm_states(clusters) if self._is_slurm else None
+        ids, queued = {entry.id for entry in silent.values()}, None
+        with suppress(RunError):  # Without SLURM's answer, only a job's silence tells.
+            queued = commands.queued_among(ids) if self._is_slurm else None
         self._list_at = monotonic() + QUEUE_POLL_SECONDS
         ended = []
         for name, entry in silent.items():
-            states = {"RUNNING"} if queued is None else queued.get(entry.id)
+            states = (
+                {"RUNNING"} if queued is None else {t.state for j, t in queued if j == entry.id}
+            )
             if states and "RUNNING" not in states:
                 # It has been requeued or suspended, and keeps its place.
                 entry.seen_at = entry.seen_at and now
@@ -163,6 +155,6 @@ class WorkerJobs:
         self._false_starts += entry.seen_at is None
         if self._false_starts >= max(FALSE_STARTS, self._wanted + 1):
             logs = sorted(self._logs.glob(f"*-{entry.id.number}.err"))
-            tail = logs[0].read_text(errors="replace")[-1500:] if logs else f"See {self._logs}."
+            tail = end_of_log(logs[0]) if logs else f"See {self._logs}."
             raise RunError(f"worker jobs keep ending before their workers connect:\n{tail}")
         self._say(f"Job {entry.id.number} has ended; submitting another.")

@@ -13,13 +13,12 @@ from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from simstudy.analysis import kinship
-from simstudy.analysis.kinship import MergeSource
 from simstudy.errors import InputError
-from simstudy.execution.opening import open_study
+from simstudy.model.fingerprints import file_fingerprint, text_checksum
 from simstudy.model.manifest import STUDY_FILE, History, Manifest
-from simstudy.model.usage import file_fingerprint, text_checksum
+from simstudy.store.compatibility import MergeSource, incompatibilities
 from simstudy.store.folder import Folder
+from simstudy.studyfile.loader import open_study
 from simstudy.studyfile.study import Study
 from simstudy.terminal import Say
 from simstudy.usercode.depends import matches, pattern_fingerprint
@@ -54,7 +53,7 @@ def archived_study(
             problems.append(f"The study does not load: {str(error).replace(str(home), 'study')}")
             yield None
             return
-        differences = list(_differences(study.manifest, stored, copies))
+        differences = list(_differences(study.manifest, stored))
         problems += differences
         yield None if differences else study
 
@@ -109,16 +108,13 @@ def _link(files: dict[str, Path], home: Path) -> None:
                     link(path, target)
 
 
-def _differences(archived: Manifest, stored: Manifest, copies: dict[str, bytes]) -> Iterator[str]:
-    ours, theirs = (
-        MergeSource("study/", archived, copies),
-        MergeSource("the stored rows", stored, copies),
-    )
-    found = [*kinship.differences(ours, theirs)] or [*kinship.differences(theirs, ours)]
+def _differences(archived: Manifest, stored: Manifest) -> Iterator[str]:
+    ours, theirs = MergeSource("study/", archived), MergeSource("the stored rows", stored)
+    found = [*incompatibilities(ours, theirs)] or [*incompatibilities(theirs, ours)]
     found += [
         f"`{name}` differs between study/ and the stored rows"
         for name in _SETTINGS
-        if getattr(archived, name) != getattr(stored, name) and not theirs.is_format_1
+        if getattr(archived, name) != getattr(stored, name)
     ]
     if not found and list(ours.entries) != list(theirs.entries):
         found.append("the order of the grid or the methods differs from that of the stored rows")

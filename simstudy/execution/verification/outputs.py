@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy import software
-from simstudy.analysis.frames import Analysis
+from simstudy.analysis.analysis import Analysis
 from simstudy.execution.finishing import derive
 from simstudy.model.manifest import Derived
 from simstudy.report.outputs import ReportWriter
@@ -31,10 +31,7 @@ def derived_problems(study: Study, analysis: Analysis) -> Iterator[str]:
     stored, failures = analysis.derived, list[str]()
     if stored == Derived():
         return
-    analysis.derived = Derived()
-    fresh = derive(study, analysis, failures.append)
-    analysis.derived = stored
-    analysis.remembered.clear()
+    fresh = derive(study, analysis.rows, Derived(), failures.append)
     yield from failures
     for kind, name in (("measures", "measure of the study's own"), ("theory", "value of theory")):
         then, now = getattr(stored, kind), getattr(fresh, kind)
@@ -76,7 +73,7 @@ def output_problems(folder: Folder, analysis: Analysis) -> Iterator[str]:
         state = "does not follow from the rows" if is_untouched else "has changed since the run"
         problems.append(f"{name} {state if (folder.path / name).exists() else 'is missing'}.")
     yield from problems
-    if not folder.runs.are_published(analysis.records_used):
+    if not folder.runs.are_published(analysis.rows.records_used):
         yield "provenance.json does not agree with the records in store/runs."
     ours, theirs = (
         each.get("simstudy", "0.2.0 or earlier").partition("+")[0]

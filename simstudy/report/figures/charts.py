@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from simstudy.analysis.compare import Comparison
-from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER
 from simstudy.report import layout
 from simstudy.report.figures import canvas
 from simstudy.report.figures.contents import BOX, MARK, PUBLISHED, THEORY
@@ -25,6 +24,7 @@ from simstudy.report.figures.panels import (
     wants_log,
     wrapped,
 )
+from simstudy.stats.columns import ESTIMATE, LOWER, MEASURE, UPPER
 
 MAX_BOXES = 60
 MAX_ANNOTATED = 12

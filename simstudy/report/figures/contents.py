@@ -7,18 +7,27 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from simstudy.analysis import measuring, theory
+from simstudy.analysis.analysis import Analysis
 from simstudy.analysis.compare import Comparison
-from simstudy.analysis.differences import differences
 from simstudy.analysis.estimates import ranked_intervals
-from simstudy.analysis.frames import IS_RATE, METHOD, SCENARIO, Analysis
-from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER, measured
-from simstudy.analysis.moments import Z_95
-from simstudy.analysis.naming import measure_called, settings_of, title_of
-from simstudy.analysis.needs import ABSENT, LACKS
-from simstudy.analysis.values import EVERY, Selection, baseline_of
+from simstudy.analysis.measuring import differences, measured, quantiles
 from simstudy.errors import InputError, unknown
 from simstudy.model.values import digest
 from simstudy.report import layout
+from simstudy.stats.columns import (
+    ABSENT,
+    ESTIMATE,
+    IS_RATE,
+    LACKS,
+    LOWER,
+    MEASURE,
+    METHOD,
+    SCENARIO,
+    UPPER,
+)
+from simstudy.stats.moments import Z_95
+from simstudy.stats.naming import measure_called, settings_of, title_of
+from simstudy.stats.values import EVERY, Selection, baseline_of
 
 # In brackets, so that no factor can have these names.
 PUBLISHED, MARK, SECONDS = "(published)", "(mark)", "(seconds)"
@@ -79,7 +88,7 @@ class FigureSpec:
         metric = analysis.manifest.titles.get(self.metric, self.metric)
         measure = measure_called(self.measures[0], analysis.manifest)
         name, title = measure.name, title_of(measure)
-        if analysis.metrics == [self.metric] and analysis.current.terms and name != "mean":
+        if analysis.metrics == [self.metric] and analysis.terms and name != "mean":
             return title
         return f"{title} {metric}" if name in ("mean", "median") else f"{title} of {metric}"
 
@@ -108,12 +117,12 @@ def figure_spec(
         raise InputError(unknown("kind of plot", kind, CAPTIONS))
     given = [measure] if isinstance(measure, str) else list(measure or ())
     labels = [measure_called(name, analysis.manifest).label for name in given]
-    if not (metrics := measuring.checked_numbers(analysis, metric)):
+    if not (metrics := measuring.checked_metrics(analysis, metric)):
         frame = measured(analysis, labels or ("coverage" if kind == "zip" else None))
         found = frame.loc[frame["n_used"] > 0, "metric"]
-        metrics = [name for name in measuring.numbers_of(analysis) if name in set(found)]
-    if not (analysis.n_rows and (metrics or analysis.metrics)):
-        raise InputError(layout.why_empty(analysis))
+        metrics = [name for name in measuring.measurable(analysis) if name in set(found)]
+    if not (analysis.counts.n_rows and (metrics or analysis.metrics)):
+        raise InputError(layout.why_empty(analysis.counts))
     metric = (metrics or analysis.metrics)[0]
     if labels and (kind in ("sd", "spread", "differences", "published")):
         raise InputError(f"a plot of the kind {kind} takes no measure")
@@ -156,7 +165,7 @@ def _suitable(analysis: Analysis, comparison: Comparison | None) -> Iterator[Fig
     if analysis.metrics:
         frame = measured(analysis).dropna(subset=ESTIMATE)
         metrics = list(frame["metric"].unique())
-        terms = [name for name in metrics if name in analysis.current.terms]
+        terms = [name for name in metrics if name in analysis.terms]
         for term in terms[:MAX_TERMS]:
             yield from _for_a_term(analysis, term, frame[frame["metric"] == term])
         for index, metric in enumerate([m for m in metrics if m not in terms][:MAX_METRICS]):
@@ -189,7 +198,7 @@ def _for_a_metric(
         yield from (FigureSpec(metric, "mean", (label,)) for label in mine[MEASURE].unique()[:2])
     if metric not in analysis.metrics:
         return
-    cells = analysis.cells[analysis.cells["metric"] == metric]
+    cells = analysis.means[analysis.means["metric"] == metric]
     factors = layout.varying(analysis, mine)
     # The mean of zeros and ones says all that their SD or a box would.
     has_spread = cells["sd"].max() > 0 and not cells.loc[cells["n_used"] > 0, IS_RATE].all()
@@ -221,9 +230,9 @@ def frame_for(analysis: Analysis, comparison: Comparison | None, asked: FigureSp
     ]
     frame[MARK] = ["".join(each) for each in zip(*marks, strict=True)]
     if frame.empty:
-        raise InputError(layout.why_empty(analysis))
+        raise InputError(layout.why_empty(analysis.counts))
     if asked.kind == "spread":
-        boxes = analysis.quantiles(asked.metric, BOX, asked.selection)
+        boxes = quantiles(analysis, asked.metric, BOX, asked.selection)
         return frame.merge(boxes[[*_CELL, *BOX]], on=_CELL, how="left")
     if asked.kind == "differences":
         return _differences(analysis, frame, asked)

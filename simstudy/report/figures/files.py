@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from simstudy.analysis.analysis import Analysis
 from simstudy.analysis.compare import Comparison
-from simstudy.analysis.frames import Analysis
 from simstudy.errors import InputError, describe
 from simstudy.model.matching import drawn_scenarios
 from simstudy.report.figures import contents

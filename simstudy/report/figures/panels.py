@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
-from simstudy.analysis.frames import Analysis
-from simstudy.analysis.needs import ABSENT, CAVEATS, MISSING
+from simstudy.analysis.analysis import Analysis
 from simstudy.report import layout
 from simstudy.report.figures import canvas
 from simstudy.report.figures.contents import CONTRADICTS, DOUBT, MARK
 from simstudy.report.text import for_figure
+from simstudy.stats.columns import ABSENT, CAVEATS, MISSING
 
 MAX_TICKS = 8
 MAX_HUES = 12

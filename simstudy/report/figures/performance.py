@@ -9,10 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from simstudy.analysis.analysis import Analysis
 from simstudy.analysis.estimates import CENTILE, COVERS, TRUTH
-from simstudy.analysis.frames import METHOD, SCENARIO, Analysis
-from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER
-from simstudy.analysis.times import times
+from simstudy.analysis.replications import times
 from simstudy.report import layout
 from simstudy.report.figures import canvas
 from simstudy.report.figures.charts import intervals_across
@@ -27,6 +26,7 @@ from simstudy.report.figures.panels import (
     wrapped,
 )
 from simstudy.report.text import for_figure
+from simstudy.stats.columns import ESTIMATE, LOWER, MEASURE, METHOD, SCENARIO, UPPER
 
 NAMED = "(scenario's name)"
 MAX_TRADEOFFS = 6

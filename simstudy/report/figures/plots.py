@@ -3,18 +3,16 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from simstudy.analysis import gaps
+from simstudy.analysis.analysis import Analysis
 from simstudy.analysis.compare import Comparison
-from simstudy.analysis.frames import Analysis
-from simstudy.analysis.measuring import ESTIMATE
-from simstudy.analysis.naming import ideal_of, measure_called
-from simstudy.analysis.needs import LACKS
-from simstudy.errors import InputError
-from simstudy.report import layout
+from simstudy.errors import InputError, listed
+from simstudy.report import gaps, layout
 from simstudy.report.figures import canvas, charts, performance
 from simstudy.report.figures.contents import FigureSpec
 from simstudy.report.figures.panels import Panels
 from simstudy.report.text import for_figure
+from simstudy.stats.columns import ESTIMATE, LACKS
+from simstudy.stats.naming import ideal_of, measure_called
 
 
 def plot(
@@ -47,7 +45,7 @@ def _drawn(
         return charts.against_published(comparison, layout.titles(analysis, frame))
     if frame[ESTIMATE].isna().all():
         reasons = gaps.explained(analysis, frame)[gaps.WHAT] if LACKS in frame else ()
-        why = f": the methods have no {gaps.listed(reasons)}" if len(reasons) else ""
+        why = f": the methods have no {listed(reasons)}" if len(reasons) else ""
         raise InputError(f"there is no value of {asked.metric} to draw{why}")
     title = for_figure(asked.title(analysis))
     full = layout.full_labels(analysis)

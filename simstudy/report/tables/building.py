@@ -5,18 +5,17 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis import gaps, measuring
+from simstudy.analysis import measuring
+from simstudy.analysis.analysis import Analysis
 from simstudy.analysis.estimates import truths
-from simstudy.analysis.frames import SCENARIO, Analysis
-from simstudy.analysis.measuring import ESTIMATE, LOWER, MEASURE, UPPER
-from simstudy.analysis.needs import ABSENT
-from simstudy.analysis.values import EVERY, Selection
-from simstudy.errors import InputError
+from simstudy.errors import InputError, listed
 from simstudy.model.manifest import StoredTableOptions
-from simstudy.report import layout
+from simstudy.report import gaps, layout
 from simstudy.report.tables.digits import writer_for
 from simstudy.report.tables.table import EMPTY, Headings, Table, TableCell
 from simstudy.report.text import shown
+from simstudy.stats.columns import ABSENT, ESTIMATE, LOWER, MEASURE, SCENARIO, UPPER
+from simstudy.stats.values import EVERY, Selection
 
 Names = str | Sequence[str] | None
 Axis = tuple[list[str], list[tuple[Any, ...]]]
@@ -35,15 +34,14 @@ def tables(
     where: Mapping[str, Any] | None = None,
     selection: Selection = EVERY,
 ) -> list[Table]:
-    numbers = measuring.checked_numbers(analysis, metric)
+    numbers = measuring.checked_metrics(analysis, metric)
     is_plain = not (measure or any(selection) or measuring.has_measures(analysis))
     if is_plain and set(numbers) <= set(analysis.metrics):
-        whole = analysis.cells[analysis.cells["metric"].isin(numbers or analysis.metrics)]
-        whole = whole.assign(**{ESTIMATE: whole["mean"]})
+        whole = analysis.means[analysis.means["metric"].isin(numbers or analysis.metrics)]
     else:
         whole = measuring.measured(analysis, measure, numbers, selection)
     if (cells := layout.restricted(analysis, whole, where)).empty:
-        raise InputError(layout.why_empty(analysis))
+        raise InputError(layout.why_empty(analysis.counts))
     rows, columns = (
         names and [layout.dimension(analysis, name) for name in names]
         for names in (options.rows, options.columns)
@@ -61,7 +59,7 @@ def tables(
         name
         for name in [*analysis.columns.values(), "method"]
         if name not in split + rows + columns
-        and cells[name].nunique() == 1 < analysis.cells[name].nunique()
+        and cells[name].nunique() == 1 < analysis.means[name].nunique()
     ]
     titles = layout.titles(analysis, cells)
     return [
@@ -168,7 +166,7 @@ def _table(
         _headings(names, place, (rows, down), (columns, across)) for names in ({}, titles)
     )
     grid = [[cells.get((key, column), EMPTY) for column in across] for key in down]
-    counts = analysis.wanted[part[SCENARIO]]
+    counts = analysis.counts.wanted[part[SCENARIO]]
     ends = " to ".join(f"{end:,}" for end in sorted({counts.min(), counts.max()}))
     replications = f"{ends} replication{'s' * int(counts.max() > 1)}"
     caveats = shown(analysis.caveats)
@@ -193,14 +191,14 @@ def _truths(analysis: Analysis, part: pd.DataFrame) -> Iterator[str]:
 
 def _reasons(analysis: Analysis, part: pd.DataFrame) -> Iterator[str]:
     """Say where the data never vary, and why cells are blank. The remarks say what to do."""
-    if constant := sorted(set(gaps.constant_scenarios(analysis)).intersection(part[SCENARIO])):
-        where = gaps.listed(f"({analysis.manifest.name_of(each)})" for each in constant)
+    if constant := sorted(set(analysis.rows.constant_scenarios).intersection(part[SCENARIO])):
+        where = listed(f"({analysis.manifest.name_of(each)})" for each in constant)
         is_everywhere = len(constant) == part[SCENARIO].nunique()
         yield f"Every replication has the same data{'' if is_everywhere else f' at {where}'}."
     blank = gaps.explained(analysis, part[part[ESTIMATE].isna()])
     groups = list(blank.groupby(gaps.WHAT, sort=False)["method"])
     for what, methods in groups[:MAX_REASONS]:
-        yield f"n/a: no {what} for {gaps.listed(methods)}."
+        yield f"n/a: no {what} for {listed(methods)}."
     if len(groups) > MAX_REASONS:
         yield "The remarks have more reasons."
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from simstudy.analysis.values import Selection
 from simstudy.report.layout import MARKS
+from simstudy.stats.values import Selection
 
 _SPREADS = {"sd": "the SD over replications", "mcse": "the mean's Monte Carlo error"}
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.execution.opening import open_study
+from simstudy.studyfile.loader import open_study
 
 
 @dataclasses.dataclass

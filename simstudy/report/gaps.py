@@ -1,31 +1,29 @@
 """Saying which numbers are blank or leave replications out, and how to give what they lack."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import format2, needs
-from simstudy.analysis.frames import METHOD, SCENARIO, Analysis
-from simstudy.analysis.measures import MEASURES
-from simstudy.analysis.measuring import ESTIMATE, MEASURE, measured
-from simstudy.analysis.naming import measure_called, settings_of
-from simstudy.analysis.needs import ABSENT, LACKS
-from simstudy.analysis.values import Values
-from simstudy.model.rows import VALUE, field_key
+from simstudy.analysis import theory
+from simstudy.analysis.analysis import Analysis
+from simstudy.analysis.measuring import measured
+from simstudy.errors import listed
+from simstudy.stats import needs
+from simstudy.stats.columns import ABSENT, ESTIMATE, IS_RETURNED, LACKS, MEASURE, METHOD, SCENARIO
+from simstudy.stats.measures import MEASURES
+from simstudy.stats.naming import measure_called, settings_of
+from simstudy.stats.table import MEAN
+from simstudy.stats.values import Values
+from simstudy.store.current import CurrentRows
+from simstudy.store.migrations.reporting import remarks_on_format
 
-NAMED = 5
 WHAT, ADVICE = "(what)", "(advice)"
+_IS_UNUSED = "(has limits that are not used)"
 _ONLY_RUN_COMPUTES = (
     "For a result folder DIR, `simstudy run DIR/study/study.yaml --out DIR` computes it"
 )
-
-
-def listed(names: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - NAMED:,} more" if len(distinct) > NAMED else ""
-    return ", ".join(distinct[:NAMED]) + more
 
 
 def explained(analysis: Analysis, frame: pd.DataFrame) -> pd.DataFrame:
@@ -44,7 +42,7 @@ def explained(analysis: Analysis, frame: pd.DataFrame) -> pd.DataFrame:
 def _where(analysis: Analysis, cells: pd.DataFrame) -> str:
     """Say in which of its scenarios something holds for one method, unless that is all."""
     scenarios, n_methods = cells[SCENARIO].unique(), len(analysis.methods)
-    included = (~analysis.current.is_excluded[cells[METHOD].iloc[0] :: n_methods]).sum()
+    included = (~analysis.manifest.is_excluded[cells[METHOD].iloc[0] :: n_methods]).sum()
     first = analysis.manifest.name_of(scenarios[0])
     if len(scenarios) == included:
         return ""
@@ -67,7 +65,7 @@ def blank_cells(analysis: Analysis) -> Iterator[str]:
 def absent_values(analysis: Analysis) -> Iterator[str]:
     """Yield a line for each method and metric that is there in only some replications."""
     stated = {metric.label for metric in analysis.manifest.metrics}
-    cells = analysis.cells[analysis.cells[ABSENT] > 0]
+    cells = analysis.means[analysis.means[ABSENT] > 0]
     cells = cells[cells.groupby(["method", "metric"])["n_used"].transform("sum") > 0]
     counts = cells.groupby(["method", "metric"], sort=False)[ABSENT].sum()
     for (method, metric), count in counts.items():
@@ -79,7 +77,9 @@ def absent_values(analysis: Analysis) -> Iterator[str]:
 def absent_fields(analysis: Analysis) -> Iterator[str]:
     """Yield a line for each method that gives what a measure needs in only some replications."""
     frame = measured(analysis)
-    partial = explained(analysis, frame[frame[ESTIMATE].notna() & (frame[LACKS] != needs.VALUE)])
+    partial = explained(
+        analysis, frame[frame[ESTIMATE].notna() & (frame[LACKS] != needs.HAS_VALUE)]
+    )
     for (method, what), cells in partial.groupby(["method", WHAT], sort=False):
         count = cells.groupby(SCENARIO)[ABSENT].max().sum()
         yield (
@@ -92,10 +92,10 @@ def never_returned(analysis: Analysis) -> Iterator[str]:
     """Yield a line for the methods that lack a metric or term which the tables have of others."""
     in_tables = set(measured(analysis)["metric"])
     shown = [name for name in analysis.metrics if name in in_tables]
-    is_lacking = ~analysis.is_shown(shown) & ~analysis.current.is_excluded[:, None]
+    table = analysis.table(MEAN, shown)
     methods = defaultdict(list)
-    for method, cells in analysis.long(shown, {}, is_lacking).groupby(METHOD):
-        is_term = cells["metric"].isin(analysis.current.terms).any()
+    for method, cells in table[~table[IS_RETURNED]].groupby(METHOD):
+        is_term = cells["metric"].isin(analysis.terms).any()
         advice = " A term must come in an Estimate, under its name." if is_term else ""
         lack = f"{listed(cells['metric'])}{_where(analysis, cells)}"
         methods[lack, advice].append(analysis.methods[method])
@@ -103,24 +103,18 @@ def never_returned(analysis: Analysis) -> Iterator[str]:
         yield f"{listed(names)} return{'s' * (len(names) == 1)} no {lack}.{advice}"
 
 
-def constant_scenarios(analysis: Analysis) -> list[int]:
-    """Return the scenarios whose replications all have the same data."""
-    cells = np.flatnonzero(analysis.current.has_constant_data & (analysis.counts > 1))
-    return sorted(set((cells // len(analysis.methods)).tolist()))
-
-
-def constant_data(analysis: Analysis) -> Iterator[str]:
-    if scenarios := constant_scenarios(analysis):
+def constant_data(rows: CurrentRows) -> Iterator[str]:
+    if scenarios := rows.constant_scenarios:
         more = f" and in {len(scenarios) - 1:,} more" * (len(scenarios) > 1)
         yield (
-            f"Every replication has the same data at {analysis.manifest.name_of(scenarios[0])}"
+            f"Every replication has the same data at {rows.manifest.name_of(scenarios[0])}"
             f"{more}, so the Monte Carlo errors there do not cover other data. If that is not "
             "meant, look for a seed that the generator sets, and draw from `rng`."
         )
 
 
 def truth_problems(analysis: Analysis) -> Iterator[str]:
-    if mispaired := analysis.current.mispaired:
+    if mispaired := analysis.rows.mispaired:
         yield (
             f"The truth has no names, and {listed(mispaired)} come in different orders, so they "
             "are not held against it. Give the truth their names."
@@ -128,22 +122,18 @@ def truth_problems(analysis: Analysis) -> Iterator[str]:
     # Where the other terms have a truth, this one's name is likely spelt otherwise.
     if len(terms := [term for term in analysis.terms if term not in mispaired]) > 1:
         judged = set(measured(analysis, "bias", terms).query("n_used > 0")["metric"])
-        estimated = set(analysis.cells.query("n_used > 0")["metric"])
+        estimated = set(analysis.means.query("n_used > 0")["metric"])
         if judged and (lacking := [term for term in terms if term in estimated - judged]):
             yield f"The truth names no {listed(lacking)}, so that has no bias or coverage."
 
 
 def other_levels(analysis: Analysis) -> Iterator[str]:
     """Yield a line for each method whose limits do not serve for a measure of intervals."""
-    current, manifest = analysis.current, analysis.manifest
-    terms = [t for t in analysis.terms if VALUE + field_key("lower", t) in current.values]
+    manifest, keys = analysis.manifest, analysis.rows.keys
+    terms = [term for term in analysis.terms if ("lower", term) in keys]
     if not terms:
         return
-    if assumed := format2.assumed_level(manifest):
-        yield (
-            f"As in release 0.2.0, which ran this study, a method's limits are taken to have the "
-            f"level {assumed:g}. State `level` in its Estimate, since the next run will take 0.95."
-        )
+    yield from remarks_on_format(manifest, keys)
     frame = measured(analysis).dropna(subset=ESTIMATE)
     for label in frame[MEASURE].unique():
         measure = measure_called(label, manifest)
@@ -153,11 +143,11 @@ def other_levels(analysis: Analysis) -> Iterator[str]:
 
         def compute(values: Values, level: float = level) -> dict[str, np.ndarray]:
             has_limits = values.counted(~np.isnan(values.limits_level)) > 0
-            return {"unused": has_limits & (values.counted(values.has_limits_at(level)) == 0)}
+            return {_IS_UNUSED: has_limits & (values.counted(values.has_limits_at(level)) == 0)}
 
-        unused = analysis.gathered(terms, {"unused": False}, compute)["unused"]
+        cells = analysis.by_cell(terms, {_IS_UNUSED: False}, compute)
         methods = set(frame.loc[frame[MEASURE] == label, "method"])
-        names = [name for name in analysis.long(terms, {}, unused)["method"] if name in methods]
+        names = [name for name in cells.loc[cells[_IS_UNUSED], "method"] if name in methods]
         if names:
             yield (
                 f"For {listed(names)}, {label} is that of the interval from `se`, since `lower` "
@@ -178,3 +168,17 @@ def unmeasured(analysis: Analysis) -> Iterator[str]:
         elif measure.own and (blank := cells.query("n_used > 0")[ESTIMATE].isna().sum()):
             why = next(problems, _ONLY_RUN_COMPUTES)
             yield f"{measure.label} has no value in {blank:,} cells. {why}."
+
+
+def contradictions(analysis: Analysis) -> Iterator[str]:
+    frame = theory.theory(analysis)
+    groups = frame[frame[theory.CONTRADICTION] != ""].groupby(
+        ["method", "metric", theory.NAME, theory.CONTRADICTION]
+    )
+    for (method, metric, name, why), cells in groups:
+        first, more = cells.iloc[0], f", and in {len(cells) - 1:,} more" * (len(cells) > 1)
+        yield (
+            f"The simulation contradicts theory's {name} for {metric} of "
+            f"{analysis.methods[method]}: {first['mean']:.4g} against {first[theory.VALUE]:.4g} at "
+            f"{analysis.manifest.name_of(first['scenario'])}{more}. {why}"
+        )

@@ -1,13 +1,14 @@
 """Reading published values, and finding the scenario and method that each belongs to."""
 
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
-from simstudy.analysis.frames import STATISTICS, factor_columns
 from simstudy.errors import InputError
 from simstudy.model import limits
 from simstudy.model.manifest import METHODS, Manifest
@@ -16,6 +17,7 @@ from simstudy.model.values import Level
 from simstudy.spreadsheet.numbers import is_blank, readings
 from simstudy.spreadsheet.reading import read_sheet
 from simstudy.spreadsheet.sheet import Line, Sheet, heading
+from simstudy.stats.columns import IS_RATE, STATISTICS, factor_columns
 
 _OWN = ["metric", "method", "replications", "note", *STATISTICS]
 # These are ours only in a file of measures, and otherwise may be factors.
@@ -178,3 +180,26 @@ class _Locator:
     def _is_decimal(self, text: str, levels: list[Level]) -> bool:
         """Whether 2.000 could be the level 2, as well as two thousand."""
         return text[-3:] == "000" and text[:-4].isdigit() and int(text[:-4]) in levels
+
+
+def z_score(ours: Any, theirs: Published, half_unit: float) -> float:
+    """`ours` has `mean`, `sd`, `n_used` and IS_RATE.
+
+    For a measure, `sd` is what gives its Monte Carlo error as if it were a mean. A published value
+    that gives only its replications is taken to have our SD.
+    """
+    mean = float(theirs.mean or 0)
+    distance = abs(ours["mean"] - mean)
+    count = theirs.replications or ours["n_used"]
+    sd = theirs.mcse and theirs.mcse * math.sqrt(count) if theirs.sd is None else theirs.sd
+    # The larger SD, since a small sample of a skewed metric often has far too small a one.
+    larger = max(ours["sd"], sd or 0)
+    if ours[IS_RATE]:
+        larger = max(
+            larger, math.sqrt(max(mean * (1 - mean), 0)), ours["mcse"] * ours["n_used"] ** 0.5
+        )
+    if theirs.is_exact:
+        excess, error = distance - 1e-12 * abs(mean), larger / math.sqrt(ours["n_used"])
+    else:
+        excess, error = distance - half_unit, larger * math.sqrt(1 / ours["n_used"] + 1 / count)
+    return 0.0 if excess <= 0 else float(excess / error) if error else math.inf

@@ -1,11 +1,13 @@
 """An estimate with its Monte Carlo error and 95% interval. Cells go down, metrics across."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.moments import Z_95, Moments, moments, moments_of_rates
+from simstudy.stats.columns import ESTIMATE, IS_RATE, IS_SETTLED, LOWER, UPPER
+from simstudy.stats.moments import Z_95, Moments, moments, moments_of_rates
 
 # An error is settled once the SD behind it is known to this share. At 0.15, runs on Cauchy sources
 # stop just when their rare values are absent, and their intervals cover 83% of the time.
@@ -18,6 +20,8 @@ SHOWS_ITS_RANGE = 30
 
 @dataclass(frozen=True)
 class Measured:
+    """A measure of some cells. `stats/columns.py` explains the columns that its fields become."""
+
     estimate: pd.DataFrame
     mcse: pd.DataFrame
     lower: pd.DataFrame
@@ -25,22 +29,20 @@ class Measured:
     n_used: pd.DataFrame
     is_settled: pd.DataFrame
     is_rate: pd.DataFrame
+    of_means: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+
+    def columns(self) -> dict[str, pd.DataFrame]:
+        """Return the fields by their names in the long table."""
+        numbers = {ESTIMATE: self.estimate, "mcse": self.mcse, "n_used": self.n_used}
+        flags = {IS_RATE: self.is_rate, IS_SETTLED: self.is_settled}
+        return {**numbers, LOWER: self.lower, UPPER: self.upper, **flags, **self.of_means}
 
     def root(self) -> "Measured":
+        """Return the square root of the estimate, with its error by the delta method."""
         root = np.sqrt(self.estimate)
         lower, upper = (np.sqrt(end.clip(lower=0)) for end in (self.lower, self.upper))
         mcse = (self.mcse / (2 * root)).mask(root == 0, 0.0)
         return replace(self, estimate=root, mcse=mcse, lower=lower, upper=upper)
-
-    def meets(self, target: float) -> pd.DataFrame:
-        """Say whether the error is within `target`, and can be trusted.
-
-        A sample that has yet to meet its rare values looks precise. A rate's interval allows for
-        that, so it may stand in for a settled error.
-        """
-        reach = np.maximum(self.upper - self.estimate, self.estimate - self.lower)
-        is_trusted = self.is_settled | (self.is_rate & (reach <= Z_95 * target))
-        return ((self.mcse <= target) & is_trusted) | (self.n_used == 0)
 
 
 def _from(estimate: pd.DataFrame, found: Moments) -> Measured:
@@ -86,6 +88,7 @@ def average_or_rate(values: pd.DataFrame) -> Measured:
         upper=plain.upper.mask(is_rate, (centre + half).mask(rate == 1, 1.0)),
         is_settled=plain.is_settled & ~(is_rate & (found["sd"] == 0)),
         is_rate=is_rate,
+        of_means={name: found[name] for name in ("sd", "sd_mcse")},
     )
 
 
@@ -93,7 +96,7 @@ def proportion(holds: pd.DataFrame, among: pd.DataFrame) -> Measured:
     """Return how often something `holds` where `among` is not blank, with the binomial error."""
     found = average_or_rate(holds.astype(float).where(among.notna()))
     binomial = np.sqrt(found.estimate * (1 - found.estimate) / found.n_used)
-    return replace(found, mcse=found.mcse.mask(binomial > 0, binomial))
+    return replace(found, mcse=found.mcse.mask(binomial > 0, binomial), of_means={})
 
 
 def order_statistic(values: pd.DataFrame, q: float) -> Measured:

@@ -8,23 +8,25 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from simstudy.analysis.moments import Z_95, means
-from simstudy.analysis.needs import (
+from simstudy.functions import F, Function, builtin, parameters_of
+from simstudy.numeric import Array, Finite
+from simstudy.stats.columns import LACKS
+from simstudy.stats.moments import Z_95, means
+from simstudy.stats.needs import (
     BASELINE,
     FINITE_INTERVAL,
+    HAS_VALUE,
     INTERVAL,
-    LACKS,
     NONZERO_TRUTH,
     SE,
     SPREAD,
     TEST,
     TRUTH,
     TRUTH_IF_ANY,
-    VALUE,
     Need,
     usable,
 )
-from simstudy.analysis.uncertainty import (
+from simstudy.stats.uncertainty import (
     Measured,
     average,
     average_or_rate,
@@ -32,9 +34,7 @@ from simstudy.analysis.uncertainty import (
     order_statistic,
     proportion,
 )
-from simstudy.analysis.values import USUAL_LEVEL, Values
-from simstudy.functions import F, Function, builtin, parameters_of
-from simstudy.numeric import Array, Finite
+from simstudy.stats.values import USUAL_LEVEL, Values
 
 Chance = Annotated[float, Field(gt=0, lt=1)]
 MEASURES: dict[str, Function] = {}
@@ -86,31 +86,32 @@ def _sd(values: Values, numbers: pd.DataFrame) -> Measured:
     return replace(found, n_used=count).root()
 
 
-@_measure("Mean", VALUE)
+@_measure("Mean", HAS_VALUE)
 def mean(values: Values, of: str | None = None) -> Measured:
     """The mean."""
-    return average_or_rate(values.estimate)
+    found, median = average_or_rate(values.estimate), values.estimate.groupby(level=0).median()
+    return replace(found, of_means={**found.of_means, "median": median})
 
 
-@_measure("SD", VALUE, least=0)
+@_measure("SD", HAS_VALUE, least=0)
 def sd(values: Values, of: str | None = None) -> Measured:
     """The standard deviation."""
     return _sd(values, values.estimate)
 
 
-@_measure("Median", VALUE)
+@_measure("Median", HAS_VALUE)
 def median(values: Values, of: str | None = None) -> Measured:
     """The median."""
     return order_statistic(values.estimate, 0.5)
 
 
-@_measure("Quantile", VALUE)
+@_measure("Quantile", HAS_VALUE)
 def quantile(values: Values, q: Chance, of: str | None = None) -> Measured:
     """The value that the share q of them lie below."""
     return order_statistic(values.estimate, q)
 
 
-@_measure("Interquartile range", VALUE, least=0)
+@_measure("Interquartile range", HAS_VALUE, least=0)
 def iqr(values: Values, of: str | None = None) -> Measured:
     """The distance between the quartiles."""
     low, high = (order_statistic(values.estimate, q) for q in (0.25, 0.75))
@@ -121,37 +122,37 @@ def iqr(values: Values, of: str | None = None) -> Measured:
     return replace(low, estimate=width, mcse=mcse, lower=lower, upper=upper)
 
 
-@_measure("Bias", VALUE, TRUTH, ideal=0)
+@_measure("Bias", HAS_VALUE, TRUTH, ideal=0)
 def bias(values: Values) -> Measured:
     """The mean of the estimate less the truth."""
     return average(values.error)
 
 
-@_measure("Relative bias", VALUE, TRUTH, NONZERO_TRUTH, ideal=0)
+@_measure("Relative bias", HAS_VALUE, TRUTH, NONZERO_TRUTH, ideal=0)
 def relative_bias(values: Values) -> Measured:
     """The mean of that error as a share of the truth, where that is not 0."""
     return average(values.error / values.truth.to_numpy())
 
 
-@_measure("Empirical SE", VALUE, TRUTH_IF_ANY, least=0)
+@_measure("Empirical SE", HAS_VALUE, TRUTH_IF_ANY, least=0)
 def empirical_se(values: Values) -> Measured:
     """The estimator's standard deviation."""
     return _sd(values, values.departure)
 
 
-@_measure("MSE", VALUE, TRUTH, least=0)
+@_measure("MSE", HAS_VALUE, TRUTH, least=0)
 def mse(values: Values) -> Measured:
     """The mean squared error."""
     return average(np.square(values.error))
 
 
-@_measure("RMSE", VALUE, TRUTH, least=0)
+@_measure("RMSE", HAS_VALUE, TRUTH, least=0)
 def rmse(values: Values) -> Measured:
     """The root of the mean squared error."""
     return average(np.square(values.error)).root()
 
 
-@_measure("Gain in precision, %", VALUE, TRUTH_IF_ANY, BASELINE, ideal=0, least=-100)
+@_measure("Gain in precision, %", HAS_VALUE, TRUTH_IF_ANY, BASELINE, ideal=0, least=-100)
 def relative_precision(values: Values, baseline: str | None = None) -> Measured:
     """By how many per cent the baseline's variance is larger. Default: the first method."""
     ours, theirs = values.departure, values.of_baseline(baseline, "departure")
@@ -166,7 +167,7 @@ def model_se(values: Values) -> Measured:
     return average(np.square(values.se)).root()
 
 
-@_measure("Error in model SE, %", VALUE, SE, TRUTH_IF_ANY, ideal=0, least=-100)
+@_measure("Error in model SE, %", HAS_VALUE, SE, TRUTH_IF_ANY, ideal=0, least=-100)
 def relative_error(values: Values) -> Measured:
     """By how many per cent the model SE is above the empirical one."""
     squares = np.square(values.se)
@@ -188,7 +189,7 @@ def coverage(values: Values, level: Chance = USUAL_LEVEL) -> Measured:
     return _covering(values, values.truth, level)
 
 
-@_measure("Bias-eliminated coverage", VALUE, INTERVAL, TRUTH_IF_ANY, ideal="level")
+@_measure("Bias-eliminated coverage", HAS_VALUE, INTERVAL, TRUTH_IF_ANY, ideal="level")
 def bias_eliminated_coverage(values: Values, level: Chance = USUAL_LEVEL) -> Measured:
     """The share of intervals that hold the truth plus the bias."""
     shift = values.for_rows(means(values.departure))

@@ -5,7 +5,6 @@ import pandas as pd
 
 from simstudy.numeric import Array
 
-MOMENTS = ["mean", "sd", "mcse", "sd_mcse", "median", "n_used"]
 Z_95 = 1.959963984540054
 Moments = dict[str, pd.DataFrame]
 

@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from simstudy.analysis import gaps, stopping, theory
-from simstudy.analysis.frames import Analysis
-from simstudy.analysis.measuring import measured, one_measure
-from simstudy.analysis.needs import ABSENT
-from simstudy.model.manifest import Manifest, StoredPrecision
-from simstudy.model.rows import CAVEAT, NOT_CONVERGED, TRIAL
+from simstudy.analysis.analysis import Analysis
+from simstudy.analysis.measuring import measured
+from simstudy.model.manifest import StoredPrecision
+from simstudy.model.rows import NOT_CONVERGED, label_of
+from simstudy.report import gaps
+from simstudy.stats import precision
+from simstudy.stats.columns import ABSENT
+from simstudy.store.counts import TRIAL, RowCounts
 
 SHOWN = 5
 MOST_GAPS = 20
@@ -24,9 +25,12 @@ def _first(lines: list[str], kind: str, most: int = SHOWN) -> list[str]:
     return [*lines[:most], f"... and {len(lines) - most:,} more {kind}."]
 
 
-def _by_text(tally: pd.DataFrame, manifest: Manifest, column: str, form: str) -> list[str]:
-    """Messages that differ only in their numbers count as one, and the first is shown."""
-    tally = tally[tally[column] != ""]
+def _by_text(row_counts: RowCounts, column: str, form: str) -> list[str]:
+    """Count the rows by the text in a column of the tally, and write each count in `form`.
+
+    Texts that differ only in their numbers count as one, and the first is shown.
+    """
+    tally, manifest = row_counts.tally[row_counts.tally[column] != ""], row_counts.manifest
     shapes = tally[column].map(_shape)
     examples = tally.groupby(shapes)[[column, "scenario", "method", "first"]].first()
     counts = tally.groupby(shapes)["count"].sum().sort_values(ascending=False, kind="stable")
@@ -49,41 +53,40 @@ def compares_on_common(analysis: Analysis) -> bool:
     if len(analysis.methods) < 2 or not analysis.metrics:
         return False
     frame = measured(analysis)
-    return bool(analysis.n_failed or frame.loc[frame["n_used"] > 0, ABSENT].any())
+    return bool(analysis.counts.n_failed or frame.loc[frame["n_used"] > 0, ABSENT].any())
 
 
 def _gaps(analysis: Analysis) -> Iterator[str]:
     yield from gaps.blank_cells(analysis)
+    yield from gaps.constant_data(analysis.rows)
     for find, kind in (
-        (gaps.constant_data, ""),
         (gaps.never_returned, "such methods"),
         (gaps.absent_values, "such values"),
         (gaps.absent_fields, "such values"),
         (gaps.truth_problems, "such terms"),
         (gaps.other_levels, "such measures"),
         (gaps.unmeasured, "such measures"),
-        (theory.contradictions, "contradictions"),
+        (gaps.contradictions, "contradictions"),
     ):
         yield from _first(list(find(analysis)), kind, MOST_GAPS)
 
 
 def _unrepeatable(analysis: Analysis) -> list[str]:
-    manifest = analysis.manifest
-    positions = {method.key: index for index, method in enumerate(manifest.methods)}
+    labels = {method.key: method.label for method in analysis.manifest.methods}
     found = (
-        f"{name} of {analysis.methods[positions[key]]}"
-        for run, key, name in manifest.history.unrepeatable
-        if (run, positions.get(key)) in analysis.runs_used
+        f"{label_of(key)} of {labels[method]}"
+        for run, method, key in analysis.manifest.history.unrepeatable
+        if (run, method) in analysis.rows.runs_used
     )
     return list(dict.fromkeys(found))
 
 
 def _overruled(analysis: Analysis) -> list[str]:
-    positions = {method.key: index for index, method in enumerate(analysis.manifest.methods)}
+    labels = {method.key: method.label for method in analysis.manifest.methods}
     examples = {
-        analysis.methods[positions[key]]: example
-        for run, key, example in analysis.manifest.history.overruled
-        if (run, positions.get(key)) in analysis.runs_used
+        labels[method]: example
+        for run, method, example in analysis.manifest.history.overruled
+        if (run, method) in analysis.rows.runs_used
     }
     return [
         f"--keep was used to keep rows of {method} that no longer came out the same, such as {row}."
@@ -91,47 +94,43 @@ def _overruled(analysis: Analysis) -> list[str]:
     ]
 
 
-def partial(analysis: Analysis) -> str | None:
-    if (have := analysis.n_rows) == analysis.n_wanted:
+def partial(counts: RowCounts) -> str | None:
+    if counts.n_rows == counts.n_asked:
         return None
-    at_least = "" if isinstance(analysis.manifest.replications, int) else "at least "
-    return f"Partial results: {have:,} of {at_least}{analysis.n_wanted:,} rows."
+    at_least = "" if isinstance(counts.manifest.replications, int) else "at least "
+    return f"Partial results: {counts.n_rows:,} of {at_least}{counts.n_asked:,} rows."
 
 
-def first_failure(analysis: Analysis) -> str:
-    first = analysis.tally.loc[analysis.tally["faulty"], "error"].iloc[0]
-    return f"{analysis.n_failed:,} of {analysis.n_rows:,} rows failed. The first says: {first}"
+def first_failure(counts: RowCounts) -> Iterator[str]:
+    for first in counts.tally.loc[counts.tally["has_error"], "error"].head(1):
+        yield f"{counts.n_failed:,} of {counts.n_rows:,} rows failed. The first says: {first}"
 
 
-def failures(analysis: Analysis) -> list[str]:
-    manifest = analysis.manifest
-    return _by_text(analysis.tally, manifest, "error", "{:,} failed: {}") + _first(
-        [
-            f"Gave up on {analysis.methods[method]} at {manifest.name_of(scenario)}: "
-            f"its first {TRIAL} replications all failed."
-            for scenario, method in analysis.places(np.flatnonzero(analysis.given_up)).to_numpy()
-        ],
-        "given up",
-    )
+def failures(counts: RowCounts) -> list[str]:
+    """Return a line for each kind of error, and for each cell that was given up."""
+    manifest = counts.manifest
+    cells = (divmod(cell, counts.n_methods) for cell in np.flatnonzero(counts.given_up).tolist())
+    given_up = [
+        f"Gave up on {manifest.methods[method].label} at {manifest.name_of(scenario)}: "
+        f"its first {TRIAL} replications all failed."
+        for scenario, method in cells
+    ]
+    return _by_text(counts, "error", "{:,} failed: {}") + _first(given_up, "given up")
 
 
 def remarks(analysis: Analysis) -> list[str]:
-    tally, manifest, lines = analysis.tally, analysis.manifest, failures(analysis)
+    """Return all the remarks but that on partial results."""
+    counts, manifest = analysis.counts, analysis.manifest
+    tally, lines = counts.tally, failures(counts)
     if analysis.metrics:
         lines += _gaps(analysis)
     if unconverged := tally.loc[tally["status"] == NOT_CONVERGED, "count"].sum():
         lines.append(
-            f"{unconverged:,} of {analysis.n_rows:,} fits did not converge. "
+            f"{unconverged:,} of {analysis.counts.n_rows:,} fits did not converge. "
             "Their last iterates count in the means, unless a table is given converged=True."
         )
-    lines += _by_text(analysis.tally, manifest, "caveat", "{:,} fits {}")
-    texts = (
-        tally["warnings"]
-        .astype(str)
-        .str.replace(f"{CAVEAT}[^;]*(; )?", "", regex=True)
-        .str.strip("; ")
-    )
-    lines += _by_text(tally.assign(warnings=texts), manifest, "warnings", "{:,} warned: {}")
+    lines += _by_text(counts, "caveat", "{:,} fits {}")
+    lines += _by_text(counts, "warnings", "{:,} warned: {}")
     lines += _overruled(analysis)
     if unrepeatable := _unrepeatable(analysis):
         lines.append(
@@ -142,13 +141,13 @@ def remarks(analysis: Analysis) -> list[str]:
         lines += [
             f"Reached the maximum of {goal.max:,} replications short of the precision asked for: "
             f"{manifest.name_of(scenario)}."
-            for scenario in analysis.capped
+            for scenario in counts.capped
         ]
-        named = stopping.targets(analysis.current, goal).items()
+        named = precision.targets(analysis.rows, goal).items()
         unmet = [
             name
             for name, (measure, numbers, _) in named
-            if name and not one_measure(analysis, measure, numbers)["n_used"].any()
+            if name and not analysis.table(measure, numbers)["n_used"].any()
         ]
         lines += [
             f"No method returned '{name}', so its precision was not met." for name in sorted(unmet)

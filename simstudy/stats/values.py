@@ -5,33 +5,50 @@ limits or from its standard error, one source is chosen for the whole cell, from
 alone. A replication that lacks the chosen source is missing, and the other does not stand in.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import format2
-from simstudy.analysis.current import CurrentRows
 from simstudy.errors import InputError
 from simstudy.model.manifest import METHODS, Manifest
 from simstudy.model.matching import named_levels
-from simstudy.model.rows import DIAGNOSTIC, NOT_CONVERGED, VALUE, field_key
+from simstudy.model.rows import DIAGNOSTIC, NOT_CONVERGED, VALUE, Columns, Key
 from simstudy.numeric import Array
 
 USUAL_LEVEL = 0.95
-_OURS = ("seconds", "converged")
+_OF_EVERY_FIT = ("seconds", "converged")
+
+
+class CellRows(Protocol):
+    """What the statistics need of a study's rows. `store.current.CurrentRows` explains each."""
+
+    manifest: Manifest
+    n_methods: int
+    keys: set[Key]
+    metrics: list[str]
+    terms: set[str]
+    diagnostics: dict[str, bool]
+    outcomes: pd.DataFrame
+    is_failed: Array
+    has_error: Array
+
+    @property
+    def mispaired(self) -> dict[str, list[int]]: ...
+
+    def read(self, cells: Array, counts: Array, names: Iterable[str | Key]) -> Columns: ...
 
 
 class Selection(NamedTuple):
     """Which replications a table or a figure is to use. By default, all that it can."""
 
     common: bool = False
-    """Only those that every method of the scenario can use."""
+    """Whether to use only the replications that every method of the scenario can use."""
     converged: bool = False
-    """Only those that converged."""
+    """Whether to use only the fits that converged."""
 
     @property
     def words(self) -> str:
@@ -44,17 +61,26 @@ class Selection(NamedTuple):
 EVERY = Selection()
 
 
-def diagnostic_names(current: CurrentRows) -> dict[str, str]:
-    """Return the column of each number that methods report, by a name that nothing else has."""
-    taken = {*_OURS, *(name.removeprefix(VALUE) for name in current.values)}
-    names = {column.removeprefix(DIAGNOSTIC): column for column in sorted(current.reported)}
-    return {f"reported_{name}" if name in taken else name: names[name] for name in names}
+def diagnostic_names(rows: CellRows) -> dict[str, Key]:
+    """Return the key of each diagnostic, by a name that no metric or term has."""
+    taken = {*_OF_EVERY_FIT, *(name for field, name in rows.keys if field == VALUE)}
+    return {f"reported_{n}" if n in taken else n: (DIAGNOSTIC, n) for n in sorted(rows.diagnostics)}
 
 
-def other_numbers(current: CurrentRows) -> list[str]:
-    """Return what can be measured besides the metrics and terms. One of those wins over ours."""
-    ours = [name for name in _OURS if VALUE + name not in current.values]
-    return [*ours, *diagnostic_names(current)]
+def other_numbers(rows: CellRows) -> list[str]:
+    """Return what can be measured besides metrics and terms, which win a clash of names."""
+    of_fits = [name for name in _OF_EVERY_FIT if (VALUE, name) not in rows.keys]
+    return [*of_fits, *diagnostic_names(rows)]
+
+
+def half_width(se: Array, df: Array, level: float) -> Array:
+    """Return half the width of the t interval from `se`, or of the normal one if `df` is NaN."""
+    from scipy.special import ndtri, stdtrit
+
+    chance = (1 + level) / 2
+    places, distinct = pd.factorize(df.ravel(), use_na_sentinel=False)
+    factors = np.where(np.isfinite(distinct), stdtrit(distinct, chance), ndtri(chance))
+    return np.asarray(se * factors[places].reshape(df.shape))
 
 
 def baseline_of(manifest: Manifest, name: str | None) -> int:
@@ -66,21 +92,23 @@ def baseline_of(manifest: Manifest, name: str | None) -> int:
 
 
 class Values:
+    """Some metrics of some cells. A frame has a row for each replication, indexed by its cell."""
+
     def __init__(
         self,
-        current: CurrentRows,
+        rows: CellRows,
         counts: Array,
         cells: Array,
         metrics: Sequence[str],
         selection: Selection = EVERY,
     ) -> None:
-        """It has the first `counts[cell]` rows of each of `cells`.
+        """Take the first `counts[cell]` rows of each of `cells`.
 
         `selection` leaves no row out by itself. `needs.usable` says which rows are selected.
         """
-        self._current, self._counts = current, counts
+        self._rows, self._counts = rows, counts
         self.cells, self.metrics, self.selection = cells, list(metrics), selection
-        self.n_methods = len(current.manifest.methods)
+        self.n_methods = rows.n_methods
         self._index, self._sizes = pd.Index(cells.repeat(counts[cells])), counts[cells]
         self._remembered: dict[object, Array] = {}
         self._is_kept: Array | None = None
@@ -97,8 +125,8 @@ class Values:
         every = np.ones((len(self._index), len(self.metrics)), bool)
         return self.counted(every if self._is_kept is None else self._is_kept)
 
-    def column(self, name: str) -> Array:
-        return self._current.rows.read(self.cells, self._sizes, [name])[name]
+    def column(self, name: str | Key) -> Array:
+        return self._rows.read(self.cells, self._sizes, [name])[name]
 
     def _once(self, key: object, compute: Callable[[], Array]) -> Array:
         if key not in self._remembered:
@@ -110,19 +138,19 @@ class Values:
         return pd.DataFrame(kept, self._index, self.metrics, copy=False)
 
     def _numbers(self, metric: str) -> Array:
-        current = self._current
-        if VALUE + metric in current.values:
-            return self.column(VALUE + metric)
-        if metric not in _OURS:
-            column = diagnostic_names(current).get(metric)
-            return self.column(column) if column else np.full(len(self._index), np.nan)
-        has_converged = (current.notes["status"] != NOT_CONVERGED).to_numpy(float)
-        numbers = self.column("seconds") if metric == "seconds" else has_converged[self._notes]
-        return np.where(current.is_failed[self._notes], np.nan, numbers)
+        rows = self._rows
+        if (VALUE, metric) in rows.keys:
+            return self.column((VALUE, metric))
+        if metric not in _OF_EVERY_FIT:
+            key = diagnostic_names(rows).get(metric)
+            return self.column(key) if key else np.full(len(self._index), np.nan)
+        has_converged = (rows.outcomes["status"] != NOT_CONVERGED).to_numpy(float)
+        numbers = self.column("seconds") if metric == "seconds" else has_converged[self._outcomes]
+        return np.where(rows.is_failed[self._outcomes], np.nan, numbers)
 
     @property
-    def _notes(self) -> Array:
-        return self._once("note", lambda: self.column("note"))
+    def _outcomes(self) -> Array:
+        return self._once("outcome", lambda: self.column("outcome"))
 
     @property
     def _estimate(self) -> Array:
@@ -132,9 +160,9 @@ class Values:
         def read() -> Array:
             numbers = np.full((len(self.metrics), len(self._index)), np.nan)
             for line, metric in zip(numbers, self.metrics, strict=True):
-                if (key := VALUE + field_key(name, metric)) in self._current.values:
+                if (key := (name, metric)) in self._rows.keys:
                     line[:] = self.column(key)
-                if name == "truth" and (scenarios := self._current.mispaired.get(metric)):
+                if name == "truth" and (scenarios := self._rows.mispaired.get(metric)):
                     line[np.isin(self._index // self.n_methods, scenarios)] = np.nan
             return numbers.T
 
@@ -182,27 +210,18 @@ class Values:
         """The estimate less the `origin`. Its spread is the estimator's."""
         return self.estimate - self.origin.to_numpy()
 
-    def _reach(self, level: float) -> Array:
-        """Return half the width of the normal or t interval from `se`."""
-        from scipy.special import ndtri, stdtrit
-
-        df, chance = self._field("df"), (1 + level) / 2
-        places, distinct = pd.factorize(df.ravel(), use_na_sentinel=False)
-        factors = np.where(np.isfinite(distinct), stdtrit(distinct, chance), ndtri(chance))
-        return np.asarray(self._field("se") * factors[places].reshape(df.shape))
+    def _half_width(self, level: float) -> Array:
+        return half_width(self._field("se"), self._field("df"), level)
 
     @property
     def limits_level(self) -> Array:
         """The level of each row's own limits, or NaN where it lacks one of the two."""
         limits, stated = [self._field("lower"), self._field("upper")], self._field("level")
-        unstated: Array | float = USUAL_LEVEL
-        if assumed := format2.assumed_level(self._current.manifest):
-            unstated = format2.levels(assumed, self._estimate, limits, self._reach(USUAL_LEVEL))
-        levels = np.where(np.isnan(stated), unstated, stated)
+        levels = np.where(np.isnan(stated), USUAL_LEVEL, stated)
         return np.where(np.isnan(limits[0]) | np.isnan(limits[1]), np.nan, levels)
 
     def has_limits_at(self, level: float) -> Array:
-        """A level in single precision is that level too."""
+        """Say which rows have their own limits at `level`, be it only in single precision."""
         return self._once(("at", level), lambda: abs(self.limits_level - level) < 1e-7)
 
     def _limits_at(self, level: float) -> Array:
@@ -213,7 +232,10 @@ class Values:
         """Return a method's own limits if they have this level, and else those from `se`."""
 
         def compute() -> Array:
-            reach, is_own = self._reach(level), self.anywhere_in_cell(self.has_limits_at(level))
+            reach, is_own = (
+                self._half_width(level),
+                self.anywhere_in_cell(self.has_limits_at(level)),
+            )
             from_se = np.array([self._estimate - reach, self._estimate + reach])
             return np.where(is_own, self._limits_at(level), from_se) if is_own.any() else from_se
 
@@ -230,7 +252,7 @@ class Values:
             point, (lower, upper) = null or 0.0, self._limits_at(1 - alpha)
             # Each is positive where its test rejects.
             margins = [
-                abs(self._estimate - point) - self._reach(1 - alpha),
+                abs(self._estimate - point) - self._half_width(1 - alpha),
                 np.maximum(lower - point, point - upper),
             ]
             if null is None:
@@ -244,8 +266,8 @@ class Values:
 
     @cached_property
     def is_unconverged(self) -> Array:
-        """A term goes by what its method has stated of it, and else by its row's status."""
-        of_row = (self._current.notes["status"] == NOT_CONVERGED).to_numpy(bool)[self._notes]
+        """Whether each number did not converge: as stated for its term, or else as its row."""
+        of_row = (self._rows.outcomes["status"] == NOT_CONVERGED).to_numpy(bool)[self._outcomes]
         if not of_row.any():
             return np.zeros((len(of_row), len(self.metrics)), bool)
         stated = self._field("converged")
@@ -253,24 +275,27 @@ class Values:
 
     @cached_property
     def is_failed(self) -> Array:
-        notes, (present, index) = self._current.notes, np.unique(self._notes, return_inverse=True)
-        of_notes = np.zeros((len(present), len(self.metrics)), bool)
-        for at in np.flatnonzero(self._current.is_faulty[present]):
-            note = notes.iloc[present[at]]
-            of_notes[at] = note["fails_all"] or np.isin(self.metrics, note["blanks"])
-        return np.asarray(of_notes[index])
+        """Whether each number failed, by itself or with its row."""
+        present, index = np.unique(self._outcomes, return_inverse=True)
+        of_outcomes = np.zeros((len(present), len(self.metrics)), bool)
+        for at in np.flatnonzero(self._rows.has_error[present]):
+            outcome = self._rows.outcomes.iloc[present[at]]
+            of_outcomes[at] = outcome["fails_all"] or np.isin(self.metrics, outcome["blanks"])
+        return np.asarray(of_outcomes[index])
 
     @property
     def has_caveat(self) -> Array:
-        return np.asarray((self._current.notes["caveat"] != "").to_numpy(bool)[self._notes, None])
+        return np.asarray(
+            (self._rows.outcomes["caveat"] != "").to_numpy(bool)[self._outcomes, None]
+        )
 
     def of_method(self, method: int, compute: Callable[["Values"], Array]) -> Array:
         """Return what `compute` gives for another method on the same replications, or else NaN."""
         cells = np.unique(self.cells - self.cells % self.n_methods + method)
         if not len(cells := cells[self._counts[cells] > 0]):
             return np.full((len(self._index), len(self.metrics)), np.nan)
-        other = Values(self._current, self._counts, cells, self.metrics, self.selection)
-        ours, theirs = self._places, other._places
+        other = Values(self._rows, self._counts, cells, self.metrics, self.selection)
+        ours, theirs = self._draws, other._draws
         match = np.searchsorted(theirs, ours).clip(max=len(theirs) - 1)
         return np.where((theirs[match] == ours)[:, None], compute(other)[match], np.nan)
 
@@ -281,11 +306,11 @@ class Values:
             is_left_out = other.is_unconverged & self.selection.converged
             return np.where(is_left_out, np.nan, getattr(other, what).to_numpy())
 
-        base = baseline_of(self._current.manifest, name)
+        base = baseline_of(self._rows.manifest, name)
         return self._frame(self._once((what, base), lambda: self.of_method(base, compute)))
 
     @property
-    def _places(self) -> Array:
+    def _draws(self) -> Array:
         """A number for each row that the same replication of every method shares."""
         scenarios = self._index.to_numpy(np.int64) // self.n_methods
         return self._once("place", lambda: scenarios << 32 | self.column("replication"))

@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from simstudy.analysis.measures import MEASURES
 from simstudy.errors import InputError, unknown
 from simstudy.model.labels import format_call, parse_label
 from simstudy.model.manifest import Manifest, StoredMeasure
 from simstudy.model.values import written
+from simstudy.stats.measures import MEASURES
 
 
 def measure_called(text: str, manifest: Manifest) -> StoredMeasure:

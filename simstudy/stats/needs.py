@@ -12,17 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.values import Values
 from simstudy.functions import call_with
 from simstudy.numeric import Array
-
-# Working columns have names that no factor can have.
-CAVEATS, MISSING = "(caveats)", "(missing)"
-ABSENT = "(absent)"
-"""The column that counts replications that did not fail, and yet lack what a number needs."""
-MARKED = ["n_not_converged", CAVEATS, "n_failed", ABSENT, MISSING]
-LACKS = "(lacks)"
-"""The first `Need` that some replications of the cell lack, or all if the cell is blank."""
+from simstudy.stats.columns import ABSENT, CAVEATS, LACKS
+from simstudy.stats.values import Values
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ def _finite_width(values: Values, level: float) -> pd.DataFrame:
 
 
 _GIVE_TRUTH = "Return `Sample(data, truth)`, and from the method an Estimate with the truth's names"
-VALUE = Need("value", "", lambda values: values.estimate)
+HAS_VALUE = Need("value", "", lambda values: values.estimate)
 TRUTH = Need("truth", _GIVE_TRUTH, lambda values: values.truth)
 TRUTH_IF_ANY = Need("truth", _GIVE_TRUTH, lambda values: values.origin)
 NONZERO_TRUTH = Need(
@@ -105,7 +98,7 @@ def usable(
         is_used = is_used & _in_common(values, needs, params)
     is_unconverged = values.is_unconverged & (has_all if selection.converged else is_used)
     # What a failed fit still returns is used and marked, but its standard error needs no value.
-    is_failed = values.is_failed & (~has_all | (VALUE in needs))
+    is_failed = values.is_failed & (~has_all | (HAS_VALUE in needs))
     is_absent = ~has_all & ~values.is_failed
     if selection.common:  # There, one count stands for all else that is left out.
         is_failed, is_absent = ~is_used & ~is_unconverged, np.zeros_like(is_absent)
