@@ -16,8 +16,8 @@ from simstudy.model.batch import Span
 from simstudy.model.rows import OK, RowKind, Rows
 from simstudy.store.counts import TRIAL
 from simstudy.studyfile.loader import open_study
+from simstudy.worker.messages import BatchUpdate
 from simstudy.worker.replication import replicator
-from simstudy.worker.updates import BatchUpdate
 
 
 def replication_seconds(study, out):

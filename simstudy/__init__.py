@@ -6,40 +6,16 @@ TYPE_CHECKING = False  # Importing `typing` would delay the command's handler fo
 if TYPE_CHECKING:
     from typing import Any
 
-    from simstudy.analysis.compare import Comparison
-    from simstudy.api.merging import merge
-    from simstudy.api.planning import Plan, plan
-    from simstudy.api.replaying import Replay, replay
-    from simstudy.api.results import Results, load
-    from simstudy.api.running import run
-    from simstudy.api.status import Status, status
-    from simstudy.api.submitting import cancel, submit
-    from simstudy.api.verifying import Verification, verify
-    from simstudy.errors import InputError, RunError
-    from simstudy.experiment import Estimate, Experiment, Sample
-
-__all__ = [
-    "Comparison",
-    "Estimate",
-    "Experiment",
-    "InputError",
-    "Plan",
-    "Replay",
-    "Results",
-    "RunError",
-    "Sample",
-    "Status",
-    "Verification",
-    "cancel",
-    "load",
-    "merge",
-    "plan",
-    "replay",
-    "run",
-    "status",
-    "submit",
-    "verify",
-]
+    from simstudy.analysis.compare import Comparison as Comparison
+    from simstudy.api.merging import merge as merge
+    from simstudy.api.planning import Plan as Plan, plan as plan
+    from simstudy.api.replaying import Replay as Replay, replay as replay
+    from simstudy.api.results import Results as Results, load as load
+    from simstudy.api.running import cancel as cancel, run as run, submit as submit
+    from simstudy.api.status import Status as Status, status as status
+    from simstudy.api.verifying import Verification as Verification, verify as verify
+    from simstudy.errors import InputError as InputError, RunError as RunError
+    from simstudy.experiment import Estimate as Estimate, Experiment as Experiment, Sample as Sample
 
 # Imported on first use, so that `simstudy --help` and the workers start quickly.
 _HOMES = {
@@ -54,16 +30,18 @@ _HOMES = {
     "Sample": "experiment",
     "Status": "api.status",
     "Verification": "api.verifying",
-    "cancel": "api.submitting",
+    "cancel": "api.running",
     "load": "api.results",
     "merge": "api.merging",
     "plan": "api.planning",
     "replay": "api.replaying",
     "run": "api.running",
     "status": "api.status",
-    "submit": "api.submitting",
+    "submit": "api.running",
     "verify": "api.verifying",
 }
+if not TYPE_CHECKING:  # A type checker would take a computed list for an empty one.
+    __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> "Any":
@@ -76,4 +54,4 @@ def __getattr__(name: str) -> "Any":
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)

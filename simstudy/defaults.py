@@ -33,11 +33,11 @@ class _PublicSignature:
 
 @dataclass(frozen=True)
 class KnowsItsDefaults:
-    """The base of a frozen dataclass that has such fields."""
+    """The base of a frozen dataclass that has fields with a `Default`."""
 
     __signature__ = _PublicSignature()
     _WATCHED: ClassVar[tuple[str, ...]] = ()
-    # It is a field, so that `dataclasses.replace` passes it on beside the plain values.
+    # The unstated fields' names are a field too, so that `dataclasses.replace` passes them on.
     _unstated: tuple[str, ...] = field(default=(), repr=False, compare=False, kw_only=True)
 
     def __init_subclass__(cls) -> None:
@@ -57,7 +57,7 @@ def stated(owner: object, name: str) -> Any:
 
 
 def is_stated(owner: object, name: str) -> bool:
-    """Whether an attribute was given, if only as None. Any other object's attributes count so."""
+    """Whether a field was given, if only as None. On other kinds of object this is always true."""
     if isinstance(owner, KnowsItsDefaults) and name in owner._unstated:
         value, unset = getattr(owner, name), getattr(type(owner), name).value
         return type(value) is not type(unset) or bool(value != unset)

@@ -84,9 +84,9 @@ class Approximation(NamedTuple):
     value: float
     lowest: float
     highest: float
-    """A mean that is surely outside these two contradicts the theory."""
+    """A mean that is surely outside `lowest` to `highest` contradicts the theory."""
     why: str
-    """A sentence on how that can happen."""
+    """A sentence on how such a contradiction can come about."""
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class BoundFunction:
             function if rng_position is None else _given_rng_by_name(function, rng_position)
         )
         self.quickly: Function = self if self._late else partial(self._adapted, **params)
-        """This does the same as calling the object, with less in between."""
+        """A callable that does the same as this object, with less overhead."""
         self.own_seconds = 0.0
         """How long the last call of the object took, without the copying of its arguments."""
 

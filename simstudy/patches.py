@@ -11,7 +11,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial, wraps
 from importlib.machinery import ExtensionFileLoader, SourceFileLoader, SourcelessFileLoader
 from itertools import count
@@ -20,15 +20,16 @@ from typing import Any
 
 _STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 STOP_SIGNALS = [getattr(signal, name) for name in _STOP_NAMES if hasattr(signal, name)]
+_PERMANENT = ExitStack()  # The patches that are entered here are never undone.
 
 
 def dask_setup(_: object) -> None:
     """Prepare a Dask worker of our own, which preloads this module."""
-    _repair_tls()
+    _PERMANENT.enter_context(tls_repaired())
     collect_garbage_rarely()
 
 
-def _repair_tls() -> None:
+def tls_repaired() -> AbstractContextManager[None]:
     """Keep one broken TLS connection from breaking the others.
 
     With a recent OpenSSL, CPython leaves a broken pipe in the thread's error queue, and every other
@@ -46,25 +47,12 @@ def _repair_tls() -> None:
         with suppress(ssl.SSLError):
             context.set_ciphers("no such cipher")
 
-    SSLIOStream.close_fd = close_and_clear_errors  # type: ignore[method-assign,assignment]
-
-
-@contextmanager
-def tls_repaired() -> Iterator[None]:
-    """Apply `_repair_tls` to the driver, for as long as it runs a scheduler."""
-    from tornado.iostream import SSLIOStream
-
-    original = SSLIOStream.close_fd
-    _repair_tls()
-    try:
-        yield
-    finally:
-        SSLIOStream.close_fd = original  # type: ignore[method-assign]
+    return _replaced(SSLIOStream, "close_fd", close_and_clear_errors)
 
 
 @contextmanager
 def many_open_files() -> Iterator[None]:
-    """A local worker takes 13 of the driver's files, so the usual limit allows only about 77."""
+    """Raise the limit on open files. A worker takes 13, so the usual limit allows only about 77."""
     if sys.platform == "win32":
         yield
         return
@@ -82,7 +70,7 @@ def many_open_files() -> Iterator[None]:
 
 @contextmanager
 def spawning_cleanly() -> Iterator[None]:
-    """Keep new processes from running the user's script again, and Dask's settings out of ours."""
+    """Keep spawned processes from running the user's script, and restore the environment."""
     main, environment = sys.modules["__main__"], dict(os.environ)
     stand_in = ModuleType("__main__")
     vars(stand_in).update(vars(main), __spec__=None, __file__=None)
@@ -98,7 +86,7 @@ def spawning_cleanly() -> Iterator[None]:
 
 @contextmanager
 def stop_signals_blocked() -> Iterator[None]:
-    """Workers started in here inherit the block, so they live to hand in what has finished."""
+    """Block Ctrl-C and the like. Workers started here inherit that, and so live to hand in rows."""
     if sys.platform == "win32":
         from ctypes import windll
 
@@ -245,8 +233,7 @@ def warnings_noted(note: Callable[[Warning], None]) -> Iterator[None]:
 
 
 def watch_generator_reads(notice: Callable[[], None]) -> None:
-    """Call `notice` when a global generator's state is copied or swapped, unseen in it."""
-
+    """Call `notice` when a global generator's state is copied or swapped, which draws nothing."""
     import numpy as np
 
     def watched(read: Callable[..., Any]) -> Callable[..., Any]:
@@ -348,7 +335,7 @@ def send_functions_by_value() -> None:
     """Let `multiprocessing` send a function from a script or notebook, which has no module here."""
     try:
         from multiprocessing.reduction import ForkingPickler
-    except ImportError:  # It is undocumented. Without it, such a fit fails with pickle's message.
+    except ImportError:  # The class is undocumented. Without it, such a fit fails in pickle.
         return
 
     def reduce(_: object, thing: object) -> Any:

@@ -14,7 +14,7 @@ from simstudy.model.fingerprints import behaviour
 from simstudy.model.usage import Machine
 from simstudy.model.values import digest
 
-# These only show results, or hold the bundled studies.
+# The parts of the package that cannot change a result, and so are left out of its hash.
 _WITHOUT_EFFECT = ("cli", "configs", "report", "terminal.py")
 
 
@@ -38,7 +38,7 @@ VERSIONS = {
 
 
 def differences(theirs: dict[str, str]) -> str:
-    """How `theirs` differ from this process's versions, or empty text."""
+    """Say how the versions `theirs` differ from this process's, or return empty text."""
     return ", ".join(
         f"{name} {theirs.get(name)} (here {ours})"
         for name, ours in VERSIONS.items()
@@ -47,7 +47,7 @@ def differences(theirs: dict[str, str]) -> str:
 
 
 def draws_alike(theirs: dict[str, str]) -> bool:
-    """Whether a stream gave the same data there. NumPy and SciPy do not promise that."""
+    """Whether NumPy and SciPy are as in `theirs`, so that a stream gives the same data."""
     return all(theirs.get(name) == VERSIONS[name] for name in ("numpy", "scipy"))
 
 

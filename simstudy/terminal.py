@@ -11,7 +11,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def printable(text: str) -> str:
-    """Without the characters by which text can steer a terminal."""
+    """Replace the control characters by which text could steer a terminal."""
     return _CONTROL.sub("\ufffd", text)
 
 

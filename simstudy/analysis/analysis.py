@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,8 @@ from simstudy.store.folder import Folder
 from simstudy.store.provenance import RunRecord
 from simstudy.store.snapshot import StoreSnapshot
 
+T = TypeVar("T")
+
 
 def _column(levels: list[Level]) -> pd.Series:
     """Return a factor's levels as numbers or truth values if all are such, and else as text."""
@@ -44,7 +46,7 @@ class Analysis:
         self.manifest, self.counts, self.metrics = rows.manifest, rows.counts, rows.metrics
         self.methods = self.manifest.method_labels
         self.terms = [name for name in self.metrics if name in rows.terms]
-        """Those of `metrics` that come from an `Estimate`."""
+        """The names in `metrics` that are terms of an `Estimate`."""
         names = factor_columns(self.manifest, set(rows.diagnostics))
         self.columns = {factor: names[factor] for factor in self.manifest.factors}
         """The column of each factor that the grid names."""
@@ -52,18 +54,18 @@ class Analysis:
         levels = {c: _column([s.levels[f] for s in scenarios]) for f, c in self.columns.items()}
         self.levels = pd.DataFrame(levels, index=range(len(scenarios)))
         """The factors' levels, with a row for each scenario."""
-        self._frames: dict[object, pd.DataFrame] = {}
+        self._remembered: dict[object, Any] = {}
 
     @property
     def caveats(self) -> str:
         """The first few caveats on the fits, as words that follow "fits that"."""
         return ", or ".join([text for text in self.counts.tally["caveat"].unique() if text][:3])
 
-    def remembered(self, key: object, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-        """Return the frame that is known by `key`, and compute it only the first time."""
-        if key not in self._frames:
-            self._frames[key] = compute()
-        return self._frames[key]
+    def remembered(self, key: object, compute: Callable[[], T]) -> T:
+        """Return the result that is known by `key`, and compute it only the first time."""
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return cast(T, self._remembered[key])
 
     def named(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Put the factors and the method's label in front of a frame that has CELL positions."""

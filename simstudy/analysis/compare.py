@@ -171,14 +171,16 @@ def compare(analysis: Analysis, path: Path) -> Comparison:
     return Comparison(analysis.named(frame), dict(skipped), exact)
 
 
-def against_own_reference(analysis: Analysis, copies: Path) -> tuple[Comparison | None, str | None]:
-    """Return the comparison with the reference among the study's `copies`, and a verdict."""
-    if analysis.manifest.reference is None:
-        return None, None
-    try:
-        comparison = compare(analysis, copies / analysis.manifest.reference)
-    except NoMatch as error:
-        return None, f"No verdict: {error}."
-    except InputError as error:
-        return None, f"No verdict, since the reference cannot be used: {error}."
-    return comparison, comparison.verdict
+def against_own_reference(analysis: Analysis) -> tuple[Comparison | None, str | None]:
+    """Return the comparison with the reference that the study names, and the verdict on it."""
+    copies, name = analysis.rows.snapshot.folder.study, analysis.manifest.reference
+
+    def compute() -> tuple[Comparison | None, str | None]:
+        try:
+            comparison = compare(analysis, copies / name) if name else None
+        except InputError as error:
+            why = "" if isinstance(error, NoMatch) else ", since the reference cannot be used"
+            return None, f"No verdict{why}: {str(error).replace(str(copies), 'study')}."
+        return comparison, comparison.verdict if comparison else None
+
+    return analysis.remembered("reference", compute)

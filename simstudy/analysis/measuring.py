@@ -22,8 +22,7 @@ from simstudy.stats.columns import (
     without_positions,
 )
 from simstudy.stats.differences import paired_differences
-from simstudy.stats.measures import MEASURES
-from simstudy.stats.naming import is_general, measure_called
+from simstudy.stats.naming import is_general, measure_called, spells_a_builtin
 from simstudy.stats.needs import HAS_VALUE, usable
 from simstudy.stats.uncertainty import order_statistic
 from simstudy.stats.values import EVERY, USUAL_LEVEL, Selection, Values, baseline_of, other_numbers
@@ -47,18 +46,13 @@ def has_measures(analysis: Analysis) -> bool:
 
 def checked_metrics(analysis: Analysis, asked: str | Sequence[str] | None) -> list[str]:
     names, known = [asked] if isinstance(asked, str) else list(asked or ()), measurable(analysis)
+    labels = [measure.label for measure in analysis.manifest.measures]
     for name in names:
-        if name not in known and _names_a_measure(analysis, name):
+        if name not in known and (name in labels or spells_a_builtin(name)):
             raise InputError(f"{name} is a measure, and no metric; give it as measure='{name}'")
         if name not in known:
             raise InputError(unknown("metric", name, known))
     return names
-
-
-def _names_a_measure(analysis: Analysis, text: str) -> bool:
-    return text.partition("(")[0] in MEASURES or any(
-        text == measure.label for measure in analysis.manifest.measures
-    )
 
 
 def measurable(analysis: Analysis) -> list[str]:
@@ -101,7 +95,7 @@ def _subjects(analysis: Analysis, measure: StoredMeasure, asked: Sequence[str]) 
 
 
 def _usual(analysis: Analysis, numbers: Sequence[str]) -> list[tuple[StoredMeasure, list[str]]]:
-    """A term gets each measure that some cell can have, with its bias in place of its mean."""
+    """Return the default measures, each with its subjects. A term has its bias, not its mean."""
     terms = [name for name in numbers if name in analysis.terms]
     labels = ["mean", *OF_TERMS, *(f"coverage(level={each})" for each in _levels(analysis, terms))]
     mean, *of_terms = (measure_called(label, analysis.manifest) for label in labels)

@@ -45,13 +45,11 @@ def measure_inputs(
             prefixed = _prefixed(factors, "factor", ours | kept, columns)
             others = {k: v for k, v in numbers.items() if not k == metric == "estimate"}
             prefixed |= _prefixed(others, "metric", factors | ours | kept, columns | prefixed)
-            frame = pd.DataFrame(columns | prefixed)[~np.isnan(own["estimate"])]
+            frame = pd.DataFrame(columns | prefixed)[~np.isnan(own["estimate"])].reset_index(
+                drop=True
+            )
             if len(frame):
-                yield (
-                    cell,
-                    metric,
-                    as_measured(rows.manifest, frame, prefixed).reset_index(drop=True),
-                )
+                yield cell, metric, as_measured(rows.manifest, frame, prefixed)
 
 
 def _prefixed(

@@ -1,1 +1,1 @@
-"""The Python interface. Only this package joins the ones below it."""
+"""The public functions and `Results`. Each checks its options and calls the packages below."""

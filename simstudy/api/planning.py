@@ -20,8 +20,8 @@ from simstudy.model.manifest import Derived
 from simstudy.store.current import CurrentRows
 from simstudy.studyfile.loader import StudySource, open_study
 
-# benchmarks/scale.py holds these figures against real folders.
-# The libraries, and the pieces of rows that are in memory at once.
+# benchmarks/scale.py checks these figures on real folders. The first is the memory of the
+# libraries, and of the pieces of rows that are read at once.
 BASE_BYTES = 600e6
 BYTES_FOR_A_ROW_OF_A_CELL = 50
 BYTES_FOR_A_LINE_OF_THE_SUMMARY = 2000

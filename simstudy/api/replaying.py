@@ -10,7 +10,6 @@ from simstudy.errors import InputError
 from simstudy.execution.checks.comparing import (
     STATUS,
     CheckedRow,
-    checked_rows,
     differing,
     run_alone,
     stored_rows,
@@ -112,11 +111,10 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
     then = dict(stored_rows(stored, Span.of_one(scenario, (method,), replication))).get(place)
     there, equal, notes = None, None, list[str]()
     if then:
-        update = run_alone(study, place, Check())
-        there = dict(checked_rows(manifest, update.rows[0]))[place]
+        there, crash_output = run_alone(study, place, Check())
         equal = have_same_bits(then, there)
-        if update.rows[0].kind.stage and not force:
-            notes = [update.output.strip(), "So it was not run in this process; `force` does that."]
+        if crash_output is not None and not force:
+            notes = [crash_output, "So it was not run in this process; `force` does that."]
             return Replay(description, None, None, None, there.status, {}, "", [], equal, notes)
 
     with replicator(study.program, study.scenarios[scenario], [method]) as replicate:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from simstudy.analysis.analysis import Analysis, open_analysis
-from simstudy.analysis.compare import Comparison, compare
+from simstudy.analysis.compare import Comparison, against_own_reference, compare
 from simstudy.analysis.estimates import estimates
 from simstudy.analysis.measuring import differences, measures_table, summary_table
 from simstudy.analysis.replications import replications
@@ -18,6 +18,7 @@ from simstudy.analysis.theory import theory_table
 from simstudy.errors import InputError
 from simstudy.execution import planning
 from simstudy.execution.assignment import Assignment
+from simstudy.model.manifest import StoredTableOptions
 from simstudy.report import layout, page, remarks
 from simstudy.report.figures import contents
 from simstudy.report.outputs import ReportWriter, stale_output_remarks
@@ -327,10 +328,8 @@ class Results:
         if kind == "published" and (common or converged):
             raise InputError("a reference is held against all replications")
         asked = replace(asked, selection=Selection(common, converged))
-        comparison = self._report_writer.against_reference[0]
-        frame = contents.frame_for(self._analysis, comparison, asked)
-        frame = layout.restricted(self._analysis, frame, where)
-        return plot(self._analysis, comparison, frame, asked, x, hue)
+        frame = layout.restricted(self._analysis, contents.frame_for(self._analysis, asked), where)
+        return plot(self._analysis, frame, asked, x, hue)
 
     def compare(self, reference: str | Path | None = None) -> Comparison:
         """Hold the means or measures against published ones.
@@ -400,13 +399,14 @@ class Results:
         preset = self._analysis.manifest.tables.model_dump()
         if chosen.keys() & {"rows", "columns"}:
             preset |= {"rows": None, "columns": None}
-        checked = from_python(preset | chosen, "table").validated(TableOptions).stored()
-        return tables(self._analysis, checked, metric, measure, where, selection)
+        checked = from_python(preset | chosen, "table").validated(TableOptions)
+        stored = StoredTableOptions(**checked.model_dump())
+        return tables(self._analysis, stored, metric, measure, where, selection)
 
     @property
     def verdict(self) -> str | None:
         """One line on whether the means agree with the reference, or None if there is none."""
-        return self._report_writer.against_reference[1]
+        return against_own_reference(self._analysis)[1]
 
     @property
     def remarks(self) -> list[str]:
@@ -433,4 +433,4 @@ class Results:
         return f"<Results of {counts.manifest.name!r}: {counts.n_rows:,} rows in {self.folder}>"
 
     def _repr_html_(self) -> str:
-        return page.fragment(self._analysis, self.verdict, self._report_writer.tables)
+        return page.fragment(self._analysis, self._report_writer.tables)

@@ -7,10 +7,7 @@ from statistics import mean
 
 import pandas as pd
 
-from simstudy.execution.slurm.chain import (
-    SHARD,
-    jobs_of,
-)
+from simstudy.execution.slurm.chain import SHARD, jobs_of
 from simstudy.execution.slurm.commands import QueuedJob
 from simstudy.report import remarks
 from simstudy.store.current import count_rows
@@ -112,7 +109,7 @@ def status(folder: str | Path) -> Status:
 
 
 def _seconds_left(beats: list[Heartbeat], n_waiting: int) -> float | None:
-    """Shards are about equal, and those that wait are taken to follow those at work."""
+    """Estimate the time left, taking shards as equal and waiting ones to follow those at work."""
     left = [beat.seconds_left for beat in beats if beat.seconds_left is not None]
     if not left:
         return None

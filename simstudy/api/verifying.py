@@ -6,12 +6,8 @@ from pathlib import Path
 from simstudy import terminal
 from simstudy.analysis.analysis import open_analysis
 from simstudy.execution.backend_choice import choose_backend
+from simstudy.execution.verification import outputs
 from simstudy.execution.verification.archive import archived_study
-from simstudy.execution.verification.outputs import (
-    derived_problems,
-    foreign_outputs,
-    output_problems,
-)
 from simstudy.execution.verification.rows import recompute_rows
 from simstudy.report import remarks
 from simstudy.store.folder import Folder
@@ -100,7 +96,7 @@ def verify(
             n_checked = recompute_rows(
                 study, analysis.rows, backend, problems, notes, every_row=every_row, quiet=quiet
             )
-            problems += derived_problems(study, analysis)
-    problems += output_problems(opened, analysis)
-    notes += foreign_outputs(opened)
+            problems += outputs.derived_problems(study, analysis)
+    problems += outputs.output_problems(opened, analysis)
+    notes += outputs.foreign_outputs(opened)
     return Verification(list(dict.fromkeys(problems)), notes, n_checked, analysis.counts.n_rows)

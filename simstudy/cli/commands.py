@@ -4,17 +4,17 @@ import faulthandler
 import shlex
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from math import ceil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import simstudy
-from simstudy.cli.interrupt import INTERRUPTED, INTERRUPTED_MESSAGE
+from simstudy.cli import INTERRUPTED, INTERRUPTED_MESSAGE
 from simstudy.errors import InputError, RunError
 from simstudy.terminal import duration, printable, say
 
@@ -69,6 +69,16 @@ def _exit_statuses() -> Iterator[None]:
         raise typer.Exit(INTERRUPTED) from None
 
 
+def _command(function: Callable[..., None]) -> None:
+    """Make `function` the command that is named by the first word of its name."""
+    app.command(function.__name__.partition("_")[0])(_exit_statuses()(function))
+
+
+def _options_for_python(context: typer.Context) -> dict[str, Any]:
+    """Return a command's options, which have the names of the Python function's parameters."""
+    return context.params | {"where": _levels(context.params["where"] or [])}
+
+
 def _levels(pairs: list[str]) -> dict[str, list[str]]:
     where: dict[str, list[str]] = {}
     for pair in pairs:
@@ -100,7 +110,7 @@ def _show_version(is_asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _main_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
@@ -108,9 +118,9 @@ def _options(
     pass
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def run(
+    context: typer.Context,
     study: Study,
     out: Out = None,
     replications: Override = None,
@@ -135,21 +145,7 @@ def run(
     figures: Figures = True,
 ) -> None:
     """Compute what is missing of a study, and write its report."""
-    results = simstudy.run(
-        study,
-        out,
-        replications=replications,
-        seed=seed,
-        where=_levels(where or []),
-        shard=shard,
-        workers=workers,
-        scheduler=scheduler,
-        cluster=cluster,
-        redo=redo,
-        method=method,
-        keep=keep,
-        figures=figures,
-    )
+    results = simstudy.run(**_options_for_python(context))
     if shard is None:
         _show(results)
     else:
@@ -157,9 +153,9 @@ def run(
     raise typer.Exit(0 if results.complete and not results.stale_outputs else FAILED)
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def submit(
+    context: typer.Context,
     study: Study,
     cluster: Annotated[Path, typer.Option(metavar="FILE", help="Describes a job, and how many.")],
     out: Out = None,
@@ -172,39 +168,25 @@ def submit(
     figures: Figures = True,
 ) -> None:
     """Hand a study to SLURM as a job array that ends with the report, and return."""
-    folder = simstudy.submit(
-        study,
-        out,
-        cluster=cluster,
-        replications=replications,
-        seed=seed,
-        where=_levels(where or []),
-        redo=redo,
-        method=method,
-        keep=keep,
-        figures=figures,
-    )
+    folder = simstudy.submit(**_options_for_python(context))
     say(f"To follow it: simstudy status {shlex.quote(str(folder))}")
     say(f"The report will be {folder / 'report.html'}")
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def status(folder: Dir) -> None:
     """Show what is done, failed and missing, the jobs, and the time left."""
     say(str(simstudy.status(folder)))
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def cancel(folder: Dir) -> None:
     """End a folder's submitted jobs for good. What they have finished is kept."""
     count = simstudy.cancel(folder)
     say(f"Jobs ended: {count:,}." if count else f"{folder} has no submitted job in the queue.")
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def plan(
     study: Study, out: Out = None, replications: Override = None, seed: Override = None
 ) -> None:
@@ -226,8 +208,7 @@ def plan(
     )
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def report(folder: Dir) -> None:
     """Rebuild the tables, figures and report from stored rows, also during a run."""
     from simstudy.api.results import open_results
@@ -238,8 +219,7 @@ def report(folder: Dir) -> None:
     raise typer.Exit(FAILED if results.stale_outputs else 0)
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def merge(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Result folders.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one to add to.")],
@@ -251,8 +231,7 @@ def merge(
     raise typer.Exit(FAILED if results.stale_outputs else 0)
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def compare(
     folder: Dir,
     reference: Annotated[
@@ -267,8 +246,7 @@ def compare(
     raise typer.Exit(0 if comparison.agrees else FAILED)
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def replay(
     folder: Dir,
     row_id: Annotated[str, typer.Argument(metavar="ID", help="A row's id.")],
@@ -294,8 +272,7 @@ def replay(
     )
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def verify(
     folder: Dir,
     every_row: Annotated[
@@ -309,8 +286,7 @@ def verify(
     raise typer.Exit(0 if verification.passed else FAILED)
 
 
-@app.command()
-@_exit_statuses()
+@_command
 def init(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A bundled study.")],
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
@@ -322,8 +298,7 @@ def init(
     say(f"Wrote {path}. Edit it, then: simstudy run {shlex.quote(str(path))}")
 
 
-@app.command("list")
-@_exit_statuses()
+@_command
 def list_everything() -> None:
     """List the bundled studies, measures, sources, methods and metrics, with their parameters."""
     from simstudy.cli import catalog

@@ -13,7 +13,7 @@ _TANH_LAYERS = (0, 2)
 
 
 def _layers(flat: Array, widths: list[int]) -> list[Array]:
-    """Views of `flat`: each layer's weights, with its biases as the last row."""
+    """Return views of `flat` as each layer's weights, with its biases as the last row."""
     shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(widths)]
     pieces = np.split(flat, np.cumsum([rows * columns for rows, columns in shapes])[:-1])
     return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]

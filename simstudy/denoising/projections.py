@@ -126,7 +126,7 @@ def kernel_pca(
 
 
 def _components(similarity: Function, train: Array, count: int) -> tuple[Array, Function]:
-    """Each unit axis as coefficients of the centred training features, and the map to scores."""
+    """Return the unit axes as coefficients of the centred features, and the map to scores."""
     gram = similarity(train)
     means = gram.mean(axis=0)
 

@@ -13,7 +13,7 @@ from simstudy.numeric import Array
 
 MAX_SHARDS = 100_000
 Shard = tuple[int, int]
-"""Its number, from 1, and how many there are."""
+"""A shard's number, from 1, and the number of shards."""
 
 
 def read_shard(given: object) -> Shard:
@@ -29,10 +29,10 @@ def read_shard(given: object) -> Shard:
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """It has every `step`-th replication of a scenario, from its entry in `firsts`."""
+    """Every `step`-th replication of each scenario, from the scenario's entry in `firsts`."""
 
     firsts: Array
-    """This is -1 for a scenario that is not asked for."""
+    """The first replication of each scenario, or -1 if the scenario is not asked for."""
     step: int = 1
 
     @classmethod
@@ -42,7 +42,7 @@ class Assignment:
         return cls(firsts)
 
     def for_shard(self, manifest: Manifest, costs: Sequence[float], shard: Shard) -> "Assignment":
-        """Return one shard's part. It follows from the study alone, so shards need not talk."""
+        """Return one shard's rows, which follow from the study alone, so shards need not talk."""
         number, n_shards = shard
         firsts = self.firsts.copy()
         for scenario, turns in self.turns(manifest, costs, n_shards):
@@ -52,9 +52,10 @@ class Assignment:
     def turns(
         self, manifest: Manifest, costs: Sequence[float], n_shards: int
     ) -> Iterator[tuple[int, Array]]:
-        """Yield each scenario, with the order in which the shards take turns at its replications.
+        """Yield each scenario with the shards' numbers, in the order that they take turns at it.
 
-        What does not divide evenly goes to the shards with the least work, the costliest first.
+        Where the replications do not divide evenly, the shards with the least work so far get one
+        more.
         """
         goal, loads = manifest.replications, np.zeros(n_shards)
         n_over = (goal if isinstance(goal, int) else goal.min) % n_shards
@@ -72,5 +73,5 @@ class Assignment:
         return np.asarray(replications % self.step == self.firsts[scenarios])
 
     def counts(self, wanted: Array) -> Array:
-        """Return how many of each scenario's `wanted` replications it has."""
+        """Return how many of each scenario's first `wanted` replications are assigned."""
         return np.where(self.firsts < 0, 0, (wanted - self.firsts + self.step - 1) // self.step)

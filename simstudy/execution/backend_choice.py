@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.errors import InputError
-from simstudy.execution.backends.automatic import local_backend
 from simstudy.execution.backends.base import Backend
+from simstudy.execution.backends.local import local_backend
 
 MAX_WORKERS = 1024
 
@@ -24,12 +24,12 @@ def choose_backend(
     if client is scheduler is cluster is None:
         return local_backend(workers)
     # Imported here, since Dask takes a while to load and a local back end may do without it.
-    from simstudy.execution.backends import running_cluster
+    from simstudy.execution.backends import clusters
     from simstudy.execution.slurm import cluster_file, jobqueue_backend
 
     if cluster is not None:
         file = cluster_file.read_cluster_file(Path(cluster))
         return partial(jobqueue_backend.on_batch_system, file)
     if scheduler is not None:
-        return partial(running_cluster.on_scheduler, running_cluster.contact_for(str(scheduler)))
-    return partial(running_cluster.on_client, client)
+        return partial(clusters.on_scheduler, clusters.contact_for(str(scheduler)))
+    return partial(clusters.on_client, client)

@@ -1,4 +1,10 @@
-"""The work that waits, in the order in which it is to be done."""
+"""The work that the queue has yet to hand out, in three lines of falling priority.
+
+READY has ordinary work. DOUBTFUL has that of cells whose fits may all be stuck, and PUT_OFF the
+single rows that were stuck or kept losing their workers. Within a line the scenarios take turns, so
+that each is timed early and a partial run covers the grid. Until a cell has had a success, its work
+beyond the trial (`store/counts.py`) is held back, since the cell may be given up.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +14,6 @@ import numpy as np
 
 from simstudy.model.batch import Cell, Span
 
-# The lines of waiting work. One is served only when those before it are empty.
 READY, DOUBTFUL, PUT_OFF = range(3)
 
 
@@ -21,25 +26,23 @@ def _split(span: Span, test: Callable[[Cell], bool]) -> Iterator[tuple[bool, Spa
 
 
 class Backlog:
-    """Scenarios take turns, so that each is timed early and a partial run covers the grid."""
-
     def __init__(self, is_doubtful: Callable[[Cell], bool], trial_end: int) -> None:
         self._is_doubtful, self._trial_end = is_doubtful, trial_end
         self.lines: list[deque[Span]] = [deque(), deque(), deque()]
         self.proven: set[Cell] = set()
-        """The cells with a fit that did not fail. The others get only their trial."""
+        """The cells with a fit that did not fail. Other cells get only their trial."""
         self.dropped: set[int] = set()
         """The methods whose work is no longer wanted."""
         self._held: dict[int, list[Span]] = defaultdict(list)
         self._ranks: dict[int, dict[tuple[int, int], int | None]] = defaultdict(dict)
-        """Each scenario's methods and replications that are PUT_OFF or, with None, dropped."""
+        """What `rank` has set, by scenario and then by method and replication."""
 
     @property
     def has_held(self) -> bool:
         return bool(self._held)
 
     def refill(self, spans: Iterable[Span]) -> None:
-        """Replace all that waits."""
+        """Replace all the waiting work with `spans`."""
         self._held.clear()
         for line in self.lines:
             line.clear()
@@ -75,18 +78,18 @@ class Backlog:
             self.lines[DOUBTFUL if is_doubtful else READY].append(part)
 
     def rank(self, span: Span, rank: int | None) -> None:
-        """From now on, add these rows as PUT_OFF or, with None, not at all."""
+        """Have `add` put the span's rows in the line PUT_OFF from now on or, with None, in none."""
         rows = ((m, r) for m in span.methods for r in span.replications.tolist())
         self._ranks[span.scenario].update(dict.fromkeys(rows, rank))
 
     def release(self, scenario: int) -> None:
-        """Let the work beyond the trial go, for each method that has had a success."""
+        """Add a scenario's held work to the lines, for each method that has had a success."""
         for span in self._held.pop(scenario, []):
             for is_proven, part in _split(span, self.proven.__contains__):
                 (self.add if is_proven else self._held[scenario].append)(part)
 
     def sort_again(self) -> None:
-        """Call this when a cell has become doubtful, or may have ceased to be."""
+        """Move work between READY and DOUBTFUL, after a cell has changed sides or was dropped."""
         spans = [*self.lines[READY], *self.lines[DOUBTFUL]]
         self.lines[READY].clear()
         self.lines[DOUBTFUL].clear()

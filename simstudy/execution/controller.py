@@ -17,9 +17,8 @@ from simstudy.analysis.analysis import open_analysis
 from simstudy.errors import RunError
 from simstudy.execution import planning
 from simstudy.execution.assignment import Assignment, Shard
-from simstudy.execution.backends.automatic import WORTH_WORKERS_SECONDS
 from simstudy.execution.backends.base import Backend, Run
-from simstudy.execution.backends.single import on_one_runner
+from simstudy.execution.backends.local import WORTH_WORKERS_SECONDS, on_one_runner
 from simstudy.execution.checks.comparing import Checker
 from simstudy.execution.checks.independence import RefusedCode
 from simstudy.execution.checks.preflight import Preflight
@@ -39,9 +38,9 @@ from simstudy.store.kept import kept_estimates, spans_of
 from simstudy.store.snapshot import StoreSnapshot
 from simstudy.studyfile.study import Study
 from simstudy.terminal import Say
-from simstudy.usercode.packages import installed_versions
+from simstudy.usercode.installed import installed_versions
 
-# This often, progress is shown, and rows are stored if that is due.
+# The interval at which progress is shown, and rows are stored if that is due.
 TICK_SECONDS = 0.2
 MOST_PASSES = 3
 
@@ -52,7 +51,7 @@ class Request:
 
     study: Study
     origin: Path | None
-    """The user's file that stands for the study; see `ownership`."""
+    """The study file or script that the result folder belongs to; see `ownership`."""
     asked: Assignment
     """The scenarios that `where` selects, for all shards together."""
     overrides: Overrides
@@ -61,13 +60,13 @@ class Request:
     quiet: bool = False
     shard: Shard | None = None
     submitted_by: str | None = None
-    """The id of the `submit` whose job this is."""
+    """If this process is a submitted job, the id of the run that submitted it."""
     backend: Backend = on_one_runner
     is_local: bool = True
     """Whether the back end's workers are all on this machine."""
     interrupts: Interrupts = field(default_factory=Interrupts)
     meanwhile: Callable[[], object] = lambda: None
-    """Is called when the workers get their first work, and must return at once."""
+    """A function to call when the workers get their first work. It must return at once."""
 
     @cached_property
     def assignment(self) -> Assignment:
@@ -77,7 +76,7 @@ class Request:
 
 
 def compute_missing(request: Request) -> CurrentRows:
-    """Make passes until one has seen no file change, and has left no rows unpaired."""
+    """Compute the request's missing rows, in as many passes as it takes, and return all rows."""
     own_runs: list[str] = []
     with request.interrupts.caught():
         for _ in range(MOST_PASSES):
@@ -112,10 +111,10 @@ def _write_partial_report(folder: Folder, say: Say) -> None:
 
 
 class RunController:
-    """One pass. It is a run of its own in the folder, with its own record."""
+    """One pass over a study. The folder records each pass as a run of its own."""
 
     def __init__(self, request: Request, earlier: Sequence[str] = ()) -> None:
-        """`earlier` is the `own_runs` of the same command's last pass."""
+        """`earlier` has the ids of the runs that the same command has already made."""
         self._request, study, folder = request, request.study, request.folder
         self._rows = read_rows(study, folder)
         self._recorder = Recorder(study, self._rows, request.shard)
@@ -297,11 +296,9 @@ class RunController:
     def _tick(self) -> None:
         if monotonic() > self._tick_at:
             pace, meter = self._queue.pace, self._meter
-            self._recorder.flush_if_due()
             meter.update(pace.rows_done, pace.rows_left, pace.seconds_done, pace.seconds_left)
             if self.has_begun:
-                jobs = self._run.worker_jobs
-                self._recorder.beat_if_due(meter.seconds_left, meter.seconds_in_all, jobs)
+                self._recorder.tick(meter.seconds_left, meter.seconds_in_all, self._run.worker_jobs)
             # After an interrupt the stopped steps are already back in the queue, so keep the last.
             if not self._request.interrupts.is_requested():
                 self._longest_running = self._queue.longest_running

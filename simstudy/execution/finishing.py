@@ -1,7 +1,7 @@
 """From a filled folder to its report, with the parts of it that only the study's code can make.
 
-Those are the user's own measures, the experiment's theory and its drawings. A runner computes them,
-and the folder keeps them, so that `report` and `load` need to run no user's code.
+Those parts are the user's own measures and the experiment's theory and drawings. A runner computes
+them and the folder keeps them, so that `report` and `load` need to run no user's code.
 """
 
 import math
@@ -30,7 +30,7 @@ from simstudy.terminal import Say
 from simstudy.worker import tasks
 from simstudy.worker.supervisor import Supervisor
 
-# This is for a scenario's theory, and for a measure of one cell with all its resamples.
+# The time limit for a scenario's theory, and for a measure of one cell with all its resamples.
 LONGEST_SECONDS = 600.0
 # A drawing repeats its replication on this machine, which may be a login node.
 MAX_FIT_SECONDS = 60.0
@@ -75,7 +75,7 @@ def _own_measures(
             except RunError as error:
                 found[key] = OwnMeasure(problem=f"{measure.label}: {error}")
                 if monotonic() - started > LONGEST_SECONDS:
-                    break  # It would take as long on the other cells.
+                    break  # The measure would time out on the other cells too.
             else:
                 is_same = estimate == before.estimate
                 found[key] = before if is_same else OwnMeasure(estimate=estimate, mcse=mcse)

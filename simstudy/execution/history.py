@@ -11,7 +11,7 @@ from simstudy.store.provenance import RunRecord
 from simstudy.store.runs import with_findings
 from simstudy.store.snapshot import StoreSnapshot
 from simstudy.studyfile.study import Study
-from simstudy.usercode.depends import pattern_fingerprint
+from simstudy.usercode.other_files import pattern_fingerprint
 
 
 def read_rows(study: Study, folder: Folder, record: RunRecord | None = None) -> CurrentRows:
@@ -22,7 +22,7 @@ def read_rows(study: Study, folder: Folder, record: RunRecord | None = None) -> 
 
 
 def manifest_now(study: Study, snapshot: StoreSnapshot) -> Manifest:
-    """Return the study's manifest with a `History` of its files and of the runs' findings."""
+    """Return the study's manifest, with its files' present fingerprints and the runs' findings."""
     folder, runs = snapshot.folder, snapshot.runs
     keys = list(map(json.loads, {group.cache_key for group in snapshot.ends}))
     listing = {run for key in keys for run in key["all_files_of"]}

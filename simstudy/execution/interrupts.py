@@ -1,7 +1,9 @@
-"""Ctrl-C, SIGTERM and SIGHUP, taken at a moment when stopping loses nothing."""
+"""Ctrl-C, SIGTERM and SIGHUP, put off until a moment when stopping loses nothing.
+
+The handler only notes the request, and the run's loops call `check`. A second signal stops at once.
+"""
 
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from typing import Any
 
 from simstudy.patches import STOP_SIGNALS
 
-# One stop often arrives twice, sent to the process and to its group.
+# A signal often arrives twice, for the process and for its group. Within this time it is one.
 ECHO_SECONDS = 2.0
 
 
@@ -23,12 +25,9 @@ class Interrupts:
         in_main_thread = threading.current_thread() is threading.main_thread()
         signals = list(STOP_SIGNALS) if in_main_thread else []
         # Under nohup, a closed terminal is meant to stop nothing.
-        if (
-            signals
-            and sys.platform != "win32"
-            and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        ):
-            signals.remove(signal.SIGHUP)
+        signals = [
+            s for s in signals if (s.name, signal.getsignal(s)) != ("SIGHUP", signal.SIG_IGN)
+        ]
         previous = {number: signal.signal(number, self._handle) for number in signals}
         try:
             yield

@@ -1,4 +1,4 @@
-"""The user's word on stored rows: `--redo`, `--keep`, and the study's `renamed` and `depends`.
+"""The user's overrides of the rules for reuse: `--redo`, `--keep`, `renamed` and `depends`.
 
 A redo is a `Discard` of all earlier runs, and a kept edit is an entry in the history. Both go into
 the run's record before any row is computed, so they hold for other shards and after a kill.
@@ -46,7 +46,7 @@ class Overrides:
 def redo_discards(
     rows: CurrentRows, assignment: Assignment, methods: tuple[int, ...], say: Say
 ) -> list[Discard]:
-    """Return the discard that begins a `--redo`, or none if the same one was cut off and goes on.
+    """Return the `Discard` that begins a `--redo`, or nothing if this resumes an unfinished one.
 
     A discard covers the rows of all shards, so the first of them to start begins it for the others.
     """
@@ -93,7 +93,7 @@ def _keepable(study: Study, rows: CurrentRows) -> list[set[Change]]:
 
 
 def edits_to_keep(study: Study, rows: CurrentRows, *, is_asked: bool) -> list[Change]:
-    """Return the edits that `--keep` keeps if it `is_asked`, or else those that need no asking.
+    """Return the edits whose rows to keep: any if `--keep` `is_asked`, else only declared ones.
 
     Of each function or file only the last version is kept, as an earlier edit may have been meant.
     """

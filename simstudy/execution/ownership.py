@@ -1,4 +1,8 @@
-"""A result folder belongs to one study."""
+"""Choosing a study's result folder, and refusing one that holds another study's results.
+
+A folder notes its *origin*, the study file or script that it was last run from. That file may be
+edited freely. A study from anywhere else must have cells in common with the stored one.
+"""
 
 import json
 import sys
@@ -24,7 +28,7 @@ def folder_for(study: Study, out: str | Path | None, say: Say) -> tuple[Folder, 
 
 
 def _origin_of(study: Study, folder: Folder, *, is_default_folder: bool) -> Path | None:
-    """Return the user's file that stands for the study, if one does."""
+    """Return the study's file, or the script that gave it as a dict, or None if it has neither."""
     if study.file is None:
         # Scripts that name one folder mean to share it.
         script = getattr(sys.modules["__main__"], "__file__", None)
@@ -38,7 +42,7 @@ def _origin_of(study: Study, folder: Folder, *, is_default_folder: bool) -> Path
 def _refuse_other_study(study: Study, origin: Path | None, folder: Folder) -> None:
     try:
         old = folder.manifest()
-    except InputError:  # The folder is new, or its outline is about to be restored.
+    except InputError:  # The folder is new, or its manifest is about to be restored.
         return
     new, old_origin = study.manifest, folder.origin()
     if origin and origin == old_origin and study.file:

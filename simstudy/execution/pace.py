@@ -1,4 +1,4 @@
-"""How long rows take, as far as is known, and so how long a batch should be."""
+"""How long rows take, from guesses and then from timings, and so how long a batch should be."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 BATCH_SECONDS = 1.0
 SHORTEST_BATCH_SECONDS = 0.05
-# This is about what a batch costs the driver.
+# About the time that the driver spends on handing out and taking in one batch.
 TASK_SECONDS = 0.007
 
 
 class Pace:
-    """The rows done and left of each scenario, weighed by their cost."""
+    """The rows that are done and left in each scenario, and the seconds that those take."""
 
     def __init__(self, costs: Sequence[float]) -> None:
         """`costs` are guesses at each scenario's seconds, which serve until it has been timed."""
@@ -61,5 +61,5 @@ class Pace:
 
 
 def longest_batch(workers: int) -> float:
-    """With many workers, batches grow so that the driver is busy half the time at most."""
+    """Return a batch's most seconds. With many workers it grows, so the driver keeps up."""
     return max(BATCH_SECONDS, 2 * workers * TASK_SECONDS)

@@ -13,8 +13,8 @@ from simstudy.model.rows import DIGEST
 from simstudy.numeric import Array
 from simstudy.studyfile.study import Study
 from simstudy.worker import tasks
+from simstudy.worker.messages import BatchUpdate
 from simstudy.worker.supervisor import Supervisor
-from simstudy.worker.updates import BatchUpdate
 
 PILOT_SECONDS = 8.0
 PILOT_SCENARIOS = 200
@@ -27,17 +27,17 @@ SHOWN_FAILURES = 5
 @dataclass(frozen=True)
 class Pilot:
     seconds: Array
-    """Those of a replication of each scenario."""
+    """The seconds of one replication of each scenario."""
     memory: float
     """The bytes that the largest replication allocates."""
     width: int
     """The most numbers that a row had."""
     estimate_bytes: float
-    """What is kept of a row's estimate, on average."""
+    """The mean size of a row's kept estimate."""
 
 
 def pilot(study: Study, open_scenarios: list[int], notes: list[str]) -> Pilot:
-    """A scenario that is not timed gets its guess, scaled by the others. `notes` is added to."""
+    """Time some `open_scenarios`, scale the guesses of the rest, and add any problem to `notes`."""
     guessed = np.array(study.costs)
     shuffled = np.random.default_rng(0).permutation(open_scenarios)[:PILOT_SCENARIOS].tolist()
     # Where some scenario is slow, the cheap ones first show whether there is time for it.

@@ -68,9 +68,9 @@ def runs_of(rows: CurrentRows, ids: Collection[str]) -> list[int]:
 
 
 def trial_end(assignment: Assignment) -> int:
-    """Return the replication from which work should wait for a success of its scenario and method.
+    """Return the first replication that waits for its cell's success. A shard has TRIAL before it.
 
-    Up to there, even a shard has TRIAL replications of its own.
+    `store/counts.py` explains the trial.
     """
     return TRIAL * assignment.step
 
@@ -78,7 +78,7 @@ def trial_end(assignment: Assignment) -> int:
 def missing_spans(
     rows: CurrentRows, assignment: Assignment, own_ids: Collection[str]
 ) -> Iterator[Span]:
-    """Yield the work to do. A row with an error is retried, unless it is from `own_ids`' runs."""
+    """Yield the rows to compute, which include failed ones unless a run in `own_ids` made them."""
     wanted, own_runs = rows.counts.wanted, runs_of(rows, own_ids)
     numbers = np.arange(wanted.max())
     has_rows = rows.counts.stored.reshape(-1, rows.n_methods).sum(axis=1) > 0

@@ -1,4 +1,4 @@
-"""A run's progress: a bar on a terminal, and a plain line now and then anywhere else."""
+"""What a run tells the user while it computes: its progress, and any trouble with a row."""
 
 import sys
 from collections.abc import Iterator
@@ -9,19 +9,18 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from simstudy.execution.queue import Listener
 from simstudy.model.batch import STAGE_WORDS, Span, Step
 from simstudy.model.manifest import Manifest
-from simstudy.store.log import append_to_log
 from simstudy.terminal import Say, duration
 
+MAX_LOG_BYTES = 2**20
 TIMED_SECONDS = 0.2
 FIRST_LINE_SECONDS = 10.0
 LONGEST_SILENCE_SECONDS = 300.0
 
 
 class ProgressMeter:
-    """Shows the share done and the time left."""
+    """Shows the share done and the time left: as a bar on a terminal, and elsewhere as lines."""
 
     def __init__(self, *, quiet: bool) -> None:
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
@@ -72,7 +71,7 @@ class ProgressMeter:
                 print(f"{share:.0%} done: {text}", file=sys.stderr, flush=True)
 
 
-class RunLog(Listener):
+class RunLog:
     """Tells the user of rows that are slow or cut off, and logs what the study's code prints."""
 
     def __init__(self, manifest: Manifest, log: Path, say: Say) -> None:
@@ -80,7 +79,13 @@ class RunLog(Listener):
         self._has_named_log = False
 
     def keep_output(self, text: str) -> None:
-        append_to_log(self._log, text)
+        """Add `text` to the log file. A full one becomes the one earlier log that is kept."""
+        with suppress(OSError):  # No row may depend on the log.
+            self._log.parent.mkdir(exist_ok=True)
+            if self._log.exists() and self._log.stat().st_size > MAX_LOG_BYTES:
+                self._log.replace(self._log.with_suffix(".earlier.log"))
+            with self._log.open("ab") as file:
+                file.write(text.encode(errors="backslashreplace"))
         if not self._has_named_log:
             self._has_named_log = True
             self._say(f"What the study's code prints goes to {self._log}.")

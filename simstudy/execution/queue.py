@@ -1,4 +1,10 @@
-"""Handing out what is left to compute, and taking in what becomes of it. It reads no clock."""
+"""The work queue, which hands out batches of about a second and takes in what becomes of them.
+
+A back end calls `take` for a batch, `receive` with each update on it, and `lose` if its worker is
+gone. A batch is *in flight* until its last update, and what it leaves undone goes back into the
+`backlog`. A row that `stragglers` finds stuck is stopped and put off until all else is done. The
+queue reads no clock, since every time that it needs comes with an update.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,34 +16,24 @@ from numpy.typing import NDArray
 
 from simstudy.execution.backlog import PUT_OFF, READY, Backlog
 from simstudy.execution.pace import Pace, longest_batch
+from simstudy.execution.progress import RunLog
 from simstudy.execution.stragglers import StragglerDetector
 from simstudy.model.batch import SETTING_UP, Batch, Cell, Check, Span, Step, kept_for
 from simstudy.model.rows import FAILURES, KeptEstimates, Rows
 from simstudy.model.usage import Usage
-from simstudy.worker.updates import BatchUpdate
+from simstudy.worker.messages import BatchUpdate
 
 MAX_BATCH_ROWS = 20_000
 # After this many lost workers a replication runs by itself, is named, and is left for another run.
 ALONE_AFTER, NAMED_AFTER, DROPPED_AFTER = 2, 3, 6
 
 
-class Listener:
-    """Is told of work that is slow or has lost its worker. This base class ignores it all."""
-
-    def put_off(self, step: Step, seconds: float) -> None:
-        """A straggler was stopped after `seconds`, and is left until all else is done."""
-
-    def waiting_for(self, step: Step, seconds: float) -> None:
-        """A straggler is left to run, since no other work waits or it was put off before."""
-
-    def cut_off(self, span: Span, times: int, seconds: float, *, is_dropped: bool) -> None:
-        """A replication has lost its worker `times` times, the last after running `seconds`."""
-
-
 class InFlightBatch:
+    """A batch that has been handed out, with the rows that it has yet to deliver."""
+
     def __init__(self, batch: Batch, rank: int) -> None:
         self.rank = rank
-        """The line of the queue that the batch was taken from."""
+        """The line of the backlog that the batch was taken from."""
         self.running: Step | None = None
         """The step that has outlasted the batch's time limit, if one has."""
         self.running_seconds = 0.0
@@ -56,7 +52,7 @@ class InFlightBatch:
         return Rows(rows.kind, rows.numbers[is_new], list(compress(rows.estimates, is_new)))
 
     def take_back(self, kept: Step | None = None) -> Iterator[Span]:
-        """Yield the rows that were still to come, but for the replication of `kept`."""
+        """Yield the undelivered rows and stop expecting them, except the replication at `kept`."""
         for scenario, spans in self._open.items():
             for span, mask in spans:
                 given = mask.copy()
@@ -71,7 +67,7 @@ class Queue:
         self,
         costs: Sequence[float],
         deliver: Callable[[Rows, Usage], None],
-        listener: Listener | None = None,
+        log: RunLog | None = None,
         *,
         puts_off: bool = False,
         has_rounds: bool = False,
@@ -88,7 +84,7 @@ class Queue:
         self.pace, self._stragglers = Pace(costs), StragglerDetector()
         self._backlog = Backlog(self._stragglers.is_doubtful, trial_end)
         self._kept: KeptEstimates = {}
-        self._deliver, self._listener, self._check = deliver, listener or Listener(), check
+        self._deliver, self._log, self._check = deliver, log, check
         self._puts_off, self._has_rounds = puts_off, has_rounds
         self._in_flight: dict[Batch, InFlightBatch] = {}
         self._in_order: Batch | None = None
@@ -129,13 +125,13 @@ class Queue:
 
     @property
     def is_drained(self) -> bool:
-        """Whether the round is over."""
+        """Whether all the work of this round has been delivered or dropped."""
         waits = self._in_order or any(self._backlog.lines[: self._last_rank + 1])
         return not (waits or self._in_flight)
 
     @property
     def longest_running(self) -> tuple[Step, float] | None:
-        """The step that has outlasted its batch by most, and its seconds."""
+        """The longest step that has outlasted its batch's time limit, and its seconds."""
         steps = [(c.running, c.running_seconds) for c in self._in_flight.values() if c.running]
         return max(steps, key=lambda pair: pair[1], default=None)
 
@@ -151,7 +147,7 @@ class Queue:
         if rank == READY:
             spans = self._fill(self.pace.batch_seconds(workers))
         elif len(self._in_flight) < workers and self._nothing_comes_before(rank):
-            # It goes alone and to an idle worker, so nothing waits behind what may never end.
+            # A row that may never end goes alone to an idle worker, so nothing waits behind it.
             spans = [self._backlog.take(rank, 1)]
         else:
             return None
@@ -160,7 +156,7 @@ class Queue:
         return batch
 
     def _nothing_comes_before(self, rank: int) -> bool:
-        """Whether the batches that are out will leave no work of an earlier line to do."""
+        """Whether no batch in flight may still put back work for a line before `rank`."""
         earlier = [in_flight for in_flight in self._in_flight.values() if in_flight.rank < rank]
         if earlier and rank == PUT_OFF and self._backlog.has_held:
             return False
@@ -180,7 +176,7 @@ class Queue:
         return spans
 
     def receive(self, batch: Batch, update: BatchUpdate) -> bool:
-        """Take in a report. Returns whether the batch is still wanted; if not, stop it."""
+        """Take in an update. Returns whether the batch is still wanted; if not, stop it."""
         if (in_flight := self._in_flight.get(batch)) is None:
             return False
         for scenario, count, seconds in update.timings:
@@ -220,7 +216,7 @@ class Queue:
             self._backlog.proven.add(cell)
 
     def put_back(self, batch: Batch) -> None:
-        """Take back what a batch has not done."""
+        """End a batch, and return the rows that it has not delivered to the backlog."""
         in_flight = self._in_flight.pop(batch)
         for span in () if batch is self._in_order else in_flight.take_back():
             self._backlog.add(span)
@@ -228,16 +224,16 @@ class Queue:
             self._backlog.release(scenario)
 
     def _put_off_if_stuck(self, in_flight: InFlightBatch, step: Step, seconds: float) -> bool:
-        if not self._puts_off or seconds < self._stragglers.limit(step):
+        if not (self._puts_off and self._log) or seconds < self._stragglers.limit(step):
             return False
         # Every runner needs the setup, which is meant for what is costly.
         is_final = in_flight.rank == PUT_OFF or step.stage == SETTING_UP
         if is_final or not (self._has_rounds or self._anything_waits(in_flight, step)):
             if step not in self._awaited:
                 self._awaited.add(step)
-                self._listener.waiting_for(step, seconds)
+                self._log.waiting_for(step, seconds)
             return False
-        self._listener.put_off(step, seconds)
+        self._log.put_off(step, seconds)
         self._stragglers.record_straggler(step)
         self._backlog.rank(Span.of_one(*step[:3]), PUT_OFF)
         self._backlog.sort_again()
@@ -251,7 +247,7 @@ class Queue:
         return self.pace.rows_left > running + put_off
 
     def lose(self, batch: Batch) -> None:
-        """Put back a batch whose worker is gone. That makes no row fail."""
+        """End a batch whose worker is gone. Its rows are tried again, and do not fail."""
         if (in_flight := self._in_flight.pop(batch, None)) is None:
             return
         if batch is self._in_order:
@@ -266,8 +262,6 @@ class Queue:
                 one = replace(span, replications=np.array([replication]))
                 is_dropped = times >= DROPPED_AFTER
                 self._backlog.rank(one, None if is_dropped else PUT_OFF)
-                if times == NAMED_AFTER or is_dropped:
-                    self._listener.cut_off(
-                        one, times, in_flight.running_seconds, is_dropped=is_dropped
-                    )
+                if self._log and (times == NAMED_AFTER or is_dropped):
+                    self._log.cut_off(one, times, in_flight.running_seconds, is_dropped=is_dropped)
             self._backlog.add(span)

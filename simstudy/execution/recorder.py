@@ -1,4 +1,8 @@
-"""Storing a run's rows, each with the files that it may have used, and the run's record."""
+"""Storing what a run makes: the study's copies, the rows, the run's record and its heartbeat.
+
+Each row is stored with the fingerprints of the files that its code may have used, so that an edit
+to one of them makes the row stale.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -19,7 +23,7 @@ from simstudy.store.current import CurrentRows
 from simstudy.store.heartbeats import BEAT_SECONDS, Heartbeat
 from simstudy.store.writer import Writer
 from simstudy.studyfile.study import Study
-from simstudy.usercode.scripts import copy_paths, is_script
+from simstudy.usercode.other_files import copy_paths, is_script
 
 # A row lists up to this many files. With more it names its run, whose record lists them once, or
 # else a study with a file for each replication would grow with the square of their number.
@@ -84,7 +88,7 @@ class Recorder:
     def _keep_scripts(self, names: Iterable[str]) -> None:
         study = self._study
         for name in filter(is_script, names):
-            with suppress(InputError):  # It may be on the workers alone.
+            with suppress(InputError):  # The file may be on the workers alone.
                 content = limits.read_bytes(study.folder / name, limits.GIVEN_BYTES)
                 places = copy_paths(name, study.folder, study.program.code)
                 self._folder.save_script(Path(name).name, content, places)
@@ -94,12 +98,10 @@ class Recorder:
         now = history.files | history.depends
         return sorted({name for name, then in self._depended_on if now.get(name, then) != then})
 
-    def flush_if_due(self) -> None:
+    def tick(self, left: float | None, in_all: float | None, jobs: Sequence[str]) -> None:
+        """Store the waiting rows and a `Heartbeat` with these fields, if either is due."""
         if self._writer.is_due:
             self.flush()
-
-    def beat_if_due(self, left: float | None, in_all: float | None, jobs: Sequence[str]) -> None:
-        """`left` and `in_all` are the run's estimated seconds, and `jobs` its workers'."""
         if monotonic() > self._beat_at:
             beat = Heartbeat(seconds_left=left, seconds_in_all=in_all, worker_jobs=list(jobs))
             self._folder.heartbeats.save(self.record["id"], beat)
@@ -125,7 +127,7 @@ class Recorder:
             compactor.close(is_aborted=is_aborted)
 
     def save_history(self, manifest: Manifest) -> None:
-        """A shard that began later may have brought an edited study, and that one stands."""
+        """Store the manifest with its history, unless a later shard has stored an edited study."""
         with suppress(InputError):
             stored, ours = (
                 each.model_dump_json(exclude={"history"})
@@ -133,7 +135,7 @@ class Recorder:
             )
             if stored != ours:
                 return
-        # Its copies may differ from ours all the same, as in a comment or in a pickle's bytes.
+        # Another shard's copies of the same study may differ in a comment or in a pickle's bytes.
         copies, checksums = self._folder.study_copies(), manifest.history.checksums
         now = {name: text_checksum(copies[name]) for name in checksums if name in copies}
         manifest = manifest.with_history(checksums=checksums | now)

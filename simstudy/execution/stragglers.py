@@ -1,4 +1,8 @@
-"""When a fit counts as stuck: it has run over a minute, and far longer than its fellows."""
+"""Straggler detection: deciding when a step of a study with no `timeout` counts as stuck.
+
+A step is stuck once it has run for STUCK_SECONDS, and for TIMES_THE_LONGEST as long as any finished
+fit of its cell. Where the cell has none yet, the method's fits in other scenarios are used.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -7,14 +11,14 @@ from simstudy.model.batch import FITTING, Cell, Step
 
 STUCK_SECONDS = 60.0
 TIMES_THE_LONGEST = 10
-# With no fellow finished, all may be slow. So each one that is put off earns the next more time.
+# A cell with no finished fit may just be slow, so each straggler multiplies its limit by this.
 GROWTH = 4
 
 
 class StragglerDetector:
     def __init__(self) -> None:
         self._longest: dict[Cell | int, float] = {}
-        """The longest row that has ended, of each cell, and of each method in any scenario."""
+        """The seconds of the longest finished fit, by cell and also by method."""
         self._n_stragglers: Counter[Cell | int] = Counter()
         self._whole_rows: dict[int, float] = {}
 
@@ -24,7 +28,7 @@ class StragglerDetector:
                 self._longest[group] = max(self._longest.get(group, 0.0), seconds)
 
     def record_whole_rows(self, scenario: int, seconds: float) -> None:
-        """Take the mean time of a scenario's rows, with drawing and scoring."""
+        """Note the mean seconds of a scenario's rows, which include drawing and scoring."""
         self._whole_rows[scenario] = seconds
 
     def _stragglers_of(self, cell: Cell) -> int:
@@ -33,7 +37,7 @@ class StragglerDetector:
         return self._n_stragglers[cell if cell[1] in self._longest else cell[1]]
 
     def is_doubtful(self, cell: Cell) -> bool:
-        """Whether its fits may all be stuck, since one was and none has ended."""
+        """Whether all of a cell's fits may be stuck: one was, and none has finished."""
         return self._stragglers_of(cell) > 0
 
     def limit(self, step: Step) -> float:

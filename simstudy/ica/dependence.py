@@ -24,7 +24,7 @@ def check_correlation(correlation: float, dependence: Dependence, k: int) -> Non
 
 
 def equicorrelation_factor(correlation: float, k: int) -> Array:
-    """The Cholesky factor, in a closed form that also holds at the singular ends of the range."""
+    """Return the Cholesky factor of an equicorrelation matrix, even where that is singular."""
     factor = np.zeros((k, k))
     explained = 0.0
     for j in range(k):

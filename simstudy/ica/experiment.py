@@ -30,12 +30,12 @@ def _is_whole(count: float) -> bool:
 
 
 def _n_outliers(rng: Rng, expected: float) -> int:
-    """Round up or down at random, so that the share holds on average."""
+    """Round the `expected` count up or down at random, so that the share holds on average."""
     return round(expected) if _is_whole(expected) else int(expected + rng.random())
 
 
 def _conditions(n_samples: int, outliers: float = 0.0) -> dict[str, str]:
-    """Release 0.2.0 rounded to the nearest count. Only the rows that this affects are stale."""
+    """Add to the cache key where outliers are counted at random, so that only those rows change."""
     return {} if _is_whole(outliers * n_samples) else {"the rounding of outliers": "at random"}
 
 
@@ -80,7 +80,7 @@ def _cost(n_samples: int, n_channels: int) -> float:
 
 
 def _memory(n_samples: int, n_channels: int) -> int:
-    """Sources, data, whitened data, a working copy or two, and a few square matrices."""
+    """Return the bytes of the sources, data, whitened data, working copies and square matrices."""
     return 8 * n_channels * (5 * n_samples + 8 * n_channels)
 
 

@@ -77,7 +77,7 @@ class Law:
 
     @cached_property
     def standard(self) -> Array:
-        """The points, at mean 0 and variance 1."""
+        """The points to integrate over, shifted and scaled to mean 0 and variance 1."""
         return np.asarray((self._nodes[0] - self.mean_of(self._nodes[0])) / self._sd)
 
     def has_moment(self, order: int) -> bool:
@@ -85,7 +85,7 @@ class Law:
 
     @cached_property
     def information(self) -> float | None:
-        """Fisher's, for location at unit variance. None unless the density is smooth enough."""
+        """The Fisher information for location at unit variance, or None for a rough density."""
         if not all(hasattr(part.dist, "pdf") for part in self.parts):
             return None
         # A density may be steep at its ends and its median, so the steps shrink there.

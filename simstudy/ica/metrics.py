@@ -62,7 +62,7 @@ def _best_match(scores: Array) -> tuple[Array, Array]:
 
 
 def _refuse_surplus(separation: Separation, truth: Truth) -> None:
-    """Picking the best of many by the truth would reward a method for guessing."""
+    """Refuse more components than sources, since picking the best would reward guessing."""
     if separation.n_found > (k := truth.sources.shape[1]):
         raise ValueError(
             f"it has {separation.n_found} components for {k} sources; keep at most {k}"
@@ -76,7 +76,7 @@ def _gains(separation: Separation, truth: Truth, standardise: bool) -> Array:
 
 
 def _shares(gains: Array) -> Array:
-    """The squared gains, with each component's summing to 1."""
+    """Return the squared gains, scaled so that each component's sum to 1."""
     squares = gains**2
     return np.asarray(squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300))
 

@@ -19,7 +19,7 @@ from simstudy.numeric import Array
 # Quantities that differ by less than this are taken to be equal.
 TINY = 1e-6
 NAMES = ("limit", "Cramér-Rao bound")
-# Both hold only as n grows, so a mean contradicts one only if it is off by more than this factor.
+# The limit and the bound hold only as n grows, so a mean may be off by this factor.
 LEEWAY = 2.0
 _WHY_NOT_THE_LIMIT = (
     "The limit holds only for large samples, and for fits that end near the true sources. From a "
@@ -28,7 +28,7 @@ _WHY_NOT_THE_LIMIT = (
 _WHY_BELOW_THE_BOUND = "The bound holds only for large samples, since the index cannot pass 1."
 _METHODS = named(fastica, sklearn_fastica, jade, fobi)
 _Function = Callable[[Array], Array]
-# Each has the contrast G, its derivative g, that one's derivative, and the moments that g needs.
+# By name: the contrast G, its derivatives g and g', and the order of the moments that g needs.
 _CONTRASTS: dict[str, tuple[_Function, _Function, _Function, int]] = {
     "cube": (lambda z: z**4 / 4, lambda z: z**3, lambda z: 3 * z**2, 6),
     "skew": (lambda z: z**3 / 3, np.square, lambda z: 2 * z, 4),
@@ -132,7 +132,7 @@ def _laws(sources: Sequence[Any]) -> list[Law]:
 
 
 def _unshifted(source: Any) -> Any:
-    """A location far from 0 would cost digits."""
+    """Return a distribution without its location and scale, which would only cost digits."""
     if not hasattr(getattr(source, "dist", None), "pdf"):
         return source
     shapes = {name: value for name, value in source.kwds.items() if name not in ("loc", "scale")}
@@ -209,13 +209,7 @@ def of_scaled_mdi(
     noise: float = 0.0,
     outliers: float = 0.0,
 ) -> dict[str, Approximation | str]:
-    """Return both numbers for a scenario, or for each the reason why there is none."""
-
-    def attempt(formula: Callable[..., float], *arguments: Any, **params: Any) -> float | str:
-        try:
-            return formula(*arguments, **params)
-        except NoLimit as error:
-            return str(error)
+    """Return a scenario's limit and Cramér-Rao bound, or for each the reason why there is none."""
 
     laws = laws_of(source, n_components)
     if correlation or noise or outliers:
@@ -224,13 +218,14 @@ def of_scaled_mdi(
         return dict.fromkeys(NAMES, "the source has no one known density")
     if (method.params.get("n_components") or n_components) < n_components:
         return dict.fromkeys(NAMES, "the method finds too few components")
-    reached, bound = attempt(limit, laws, method.name, **method.params), attempt(cramer_rao, laws)
-    found = (
-        reached
-        if isinstance(reached, str)
-        else Approximation(reached, reached / LEEWAY, reached * LEEWAY, _WHY_NOT_THE_LIMIT),
-        bound
-        if isinstance(bound, str)
-        else Approximation(bound, bound / LEEWAY, np.inf, _WHY_BELOW_THE_BOUND),
-    )
-    return dict(zip(NAMES, found, strict=True))
+
+    def attempt(formula: Callable[[], float], most: float, why: str) -> Approximation | str:
+        try:
+            value = formula()
+        except NoLimit as error:
+            return str(error)
+        return Approximation(value, value / LEEWAY, value * most, why)
+
+    reached = attempt(lambda: limit(laws, method.name, **method.params), LEEWAY, _WHY_NOT_THE_LIMIT)
+    bound = attempt(lambda: cramer_rao(laws), np.inf, _WHY_BELOW_THE_BOUND)
+    return {NAMES[0]: reached, NAMES[1]: bound}

@@ -1,6 +1,6 @@
 """Whitening that drops null directions and ignores the channels' units.
 
-It is by the inverse Cholesky factor of the covariance. That squares the condition number, so where
+It uses the inverse Cholesky factor of the covariance. That squares the condition number, so where
 the result is not yet white, it is whitened again.
 """
 
@@ -20,10 +20,10 @@ ROUNDING = 8 * float(np.finfo(float).eps)
 COARSE_ROUNDING = {
     np.dtype(kind): 2 * float(np.finfo(kind).eps) for kind in (np.float16, np.float32)
 }
-# These are variances, over the sum of the squared weights that gave them from standardised rows.
+# Bounds on a variance, over the sum of the squared weights that gave it from standardised rows.
 # Above the first, whiteness is good to float32. Below the second, few digits are known.
 SOUND, KNOWN = 1e-8, 1e-12
-# Each round gains four digits or more.
+# Each round of whitening again gains four digits or more.
 MOST_ROUNDS = 8
 _WAITING, _KEPT, _NULL = range(3)
 
@@ -34,13 +34,13 @@ class Whitening:
     mean: Array
     sd: Array
     matrix: Array
-    """It has a row for each direction that is not null."""
+    """The whitening matrix, with a row for each direction that is not null."""
 
     def tiles(self, precision: DTypeLike) -> Array:
         return tiled_product(self.matrix, self.data, self.mean, np.empty(0, precision))
 
     def leading(self, count: int | None) -> "Whitening":
-        """Turn it to the axes of the correlation matrix, and keep the first `count`."""
+        """Rotate to the axes of the correlation matrix, and keep the first `count` of them."""
         turn = np.linalg.svd(self.matrix * self.sd, full_matrices=False)[0].T[::-1][:count]
         return Whitening(self.data, self.mean, self.sd, turn @ self.matrix)
 
@@ -91,7 +91,7 @@ def _warn_of_shape(n_samples: int, n_channels: int, n_components: int | None) ->
 
 
 def whitening_of(given: Array, n_components: int | None = None) -> Whitening:
-    """`n_components` is what the caller is asked for. It serves only for a warning."""
+    """Find the whitening of some data. `n_components` serves only to warn if it is too large."""
     data, rounding = plain(given), COARSE_ROUNDING.get(np.asarray(given).dtype, ROUNDING)
     if data.ndim != 2 or len(data) < 2 or not data.size:
         raise ValueError(f"the data must be (n_samples >= 2, n_channels), not {data.shape}")

@@ -46,7 +46,7 @@ class Span:
         return len(self.methods) * len(self.replications)
 
     def split(self, replication: int) -> tuple["Span", "Span"]:
-        """Return the part before `replication`, and the rest. Neither takes memory of its own."""
+        """Return the span's part before `replication`, and the rest. Both are views, not copies."""
         before, rest = np.split(
             self.replications, [np.searchsorted(self.replications, replication)]
         )

@@ -19,7 +19,7 @@ HASHED_BYTES = 256 * 2**20
 _COUNTS_WHEN_FALSE = ("level", "simple", "is_async", "value")
 
 
-def _is_remark(node: object) -> bool:
+def _is_docstring(node: object) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
@@ -45,7 +45,7 @@ def behaviour(node: object) -> object:
             {name: kept for name, v in fields if (kept := behaviour(v)) != []},
         ]
     if isinstance(node, list):
-        return [behaviour(item) for item in node if not _is_remark(item)]
+        return [behaviour(item) for item in node if not _is_docstring(item)]
     return node
 
 

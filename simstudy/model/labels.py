@@ -18,7 +18,7 @@ _TOKEN = re.compile(rf""""(?:[^"\\]|\\.)*"|'[^']*'|{_WORD}|\S""")
 
 
 def scalar(text: str) -> Scalar:
-    """What unquoted text means. Unlike in YAML 1.1, `1e-4` is a number and `no` is a word."""
+    """Read unquoted text. Unlike in YAML 1.1, `1e-4` is a number and `no` is a word."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):

@@ -20,7 +20,7 @@ REPLICATION_BYTES = 16 * 2**30
 
 
 def check_size(rows: int, width: int) -> None:
-    """`width` is how many numbers a row has."""
+    """Refuse a study of too many `rows`, or too many numbers if each row has `width` of them."""
     if rows > ROWS:
         raise InputError(f"this makes {rows:,} rows; the limit is {ROWS:,}")
     if rows * width > NUMBERS:

@@ -21,7 +21,7 @@ def levels_of(manifest: Manifest, role: str) -> list[Level]:
 
 
 def matching(text: str, levels: Iterable[Level], spellings: Mapping[str, Spelling]) -> list[Level]:
-    """The levels that `text` stands for. An exact spelling beats a loose one."""
+    """Return the levels that `text` stands for. An exact spelling beats a loose one."""
     levels = list(levels)
     if exact := [found for found in levels if found == text or same(found, scalar(text))]:
         return exact
@@ -70,7 +70,7 @@ def _key(typed: str, known: Mapping[str, Any]) -> str:
 
 
 def select(manifest: Manifest, where: Mapping[str, Any]) -> list[int]:
-    """The scenarios that have, for each factor of `where`, one of the levels given."""
+    """Return the scenarios that have, for each factor of `where`, one of the levels given."""
     chosen = list(range(len(manifest.scenarios)))
     for factor, wanted in where.items():
         if factor not in manifest.scenarios[0].levels:
@@ -83,7 +83,7 @@ def select(manifest: Manifest, where: Mapping[str, Any]) -> list[int]:
 
 
 def named_levels(manifest: Manifest, role: str, wanted: Any) -> list[Level]:
-    """The levels that a user asks for. A bare `t` stands for every t, if none is just that."""
+    """Return the levels that a user asks for. A bare `t` means every t, if none is just that."""
     return named_among(levels_of(manifest, role), manifest.spellings.get(role, {}), role, wanted)
 
 
@@ -106,9 +106,9 @@ def named_among(
 
 
 def drawn_scenarios(manifest: Manifest) -> dict[int, str]:
-    """Pick the first scenario of each combination of those levels that are not numbers.
+    """Pick the scenarios to draw: the first of each combination of levels that are not numbers.
 
-    Each comes with a name that changes when its drawing would.
+    Each comes with a key for its stored drawing, which changes when the drawing would.
     """
     first: dict[tuple[str, ...], int] = {}
     for index in select(manifest, manifest.draw):

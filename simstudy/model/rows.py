@@ -64,7 +64,7 @@ class KeptEstimate(NamedTuple):
     seconds: float
     run: str
     files: Files | None
-    """None stands for all the files that `run` read."""
+    """The files that the fit used, or None for all the files that `run` read."""
     digest: float
 
 

@@ -42,9 +42,10 @@ class GivenFile:
 
 @dataclass(frozen=True, eq=False)
 class Typed:
-    """A whole float, a tuple or an array that a function gets as such, though nothing asks for it.
+    """A whole float, a tuple or an array, which a function gets as that type with no annotation.
 
-    Keys know it by its content alone, so a row's recipe says which type it had.
+    Keys go by content, in which 2.0 is 2 and a tuple is a list. So the type goes into the cache
+    key.
     """
 
     value: Value
@@ -58,30 +59,30 @@ class Component:
     name: str
     """`t`, `my_sources.py:spiky` or, for a function object, `spiky`."""
     target: str
-    """Where a worker finds it; see `UserCode.find`."""
+    """Where a worker finds the function; see `UserCode.find`."""
     fingerprint: str
     is_builtin: bool = False
     params: Mapping[str, Value] = field(default_factory=dict)
     """The parameters that differ from their defaults."""
     defaults: Mapping[str, Content] = field(default_factory=dict)
     wants: tuple[str, ...] = ()
-    """Unset parameters, which take the value of the factor of that name."""
+    """The parameters that the study leaves unset, each of which gets the factor of its name."""
     given_label: str | None = None
     restated: Mapping[str, Value] = field(default_factory=dict)
     """The parameters that the study gives, and that equal their defaults."""
     late: tuple[str, ...] = ()
-    """Those of the parameters `replication` and `setup` that get their value as it runs."""
+    """The parameters, of `replication` and `setup`, that get their value at each call."""
     modules: frozenset[str] = frozenset()
-    """The study's own modules that it can reach."""
+    """The names of the study's own modules that the function can reach."""
     takes_rng: bool = True
     rng_position: int | None = 0
     """Where the generator stands among the arguments that its caller passes, if there is one."""
     former_name: str | None = None
-    """The name that it had first, if the study's `renamed` gives one."""
+    """The function's first name, if the study's `renamed` gives one."""
 
     @property
     def key_name(self) -> str:
-        """The name by which keys, streams and stored rows know it."""
+        """The name by which keys, streams and stored rows know the function."""
         return self.former_name or self.name
 
     @cached_property
@@ -102,13 +103,13 @@ class Scenario:
     factors: Mapping[str, Value]
     """The level of each factor of the grid, and of each one whose default is a function."""
     stream_key: str
-    """It is the key, but for the factors that have common random numbers."""
+    """The key of the scenario's streams. It leaves out the factors with common random numbers."""
     excluded: frozenset[int] = frozenset()
-    """The positions of the methods that do not apply to it."""
+    """The positions of the methods that do not apply to the scenario."""
 
 
 def canonical(number: Any) -> Any:
-    """2.0 as 2, and -0.0 as 0."""
+    """Return a whole float as an integer, such as 2.0 as 2, and anything else as it is."""
     whole = isinstance(number, float) and number.is_integer() and abs(number) < 2**63
     return int(number) if whole else number
 
@@ -134,12 +135,12 @@ def content(value: object) -> Content:
 
 
 def same(a: object, b: object) -> bool:
-    """Equal content. Unlike with `==`, true is not 1."""
+    """Whether two values have equal content. Unlike with `==`, true is not 1."""
     return json.dumps(content(a), sort_keys=True) == json.dumps(content(b), sort_keys=True)
 
 
 def written(value: object) -> str:
-    """The value as it stands inside a label."""
+    """Return a value as it is written inside a label."""
     if isinstance(value, Typed):
         return written(value.value)
     if isinstance(value, Component):
@@ -155,7 +156,7 @@ def written(value: object) -> str:
 
 
 def level(value: object) -> Level:
-    """The value as it stands in a table's cell: a number, a truth value or plain text."""
+    """Return a value as a table shows it: a number, a truth value or plain text."""
     if isinstance(value, Typed):
         return level(value.value)
     shown: Level = canonical(value) if isinstance(value, Level) else written(value)
@@ -163,7 +164,7 @@ def level(value: object) -> Level:
 
 
 def parts(value: Value) -> Iterator[Component | GivenFile]:
-    """Every function and file in `value`, at any depth."""
+    """Yield every function and file in `value`, at any depth."""
     if isinstance(value, Component | GivenFile):
         yield value
     if isinstance(value, Component):
@@ -193,7 +194,7 @@ def fingerprints(value: Value) -> dict[str, str]:
 
 
 def merged(*groups: Mapping[str, str]) -> dict[str, str]:
-    """Join fingerprints. Two of one name, as of a lambda in two roles, must both count."""
+    """Join mappings of fingerprints. Two under one name, as of two lambdas, are hashed together."""
     found: dict[str, str] = {}
     for name, fingerprint in (item for group in groups for item in group.items()):
         known = found.setdefault(name, fingerprint)

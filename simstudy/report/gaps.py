@@ -12,8 +12,8 @@ from simstudy.analysis.measuring import measured
 from simstudy.errors import listed
 from simstudy.stats import needs
 from simstudy.stats.columns import ABSENT, ESTIMATE, IS_RETURNED, LACKS, MEASURE, METHOD, SCENARIO
-from simstudy.stats.measures import MEASURES
-from simstudy.stats.naming import measure_called, settings_of
+from simstudy.stats.measures import MEASURES, settings_of
+from simstudy.stats.naming import measure_called
 from simstudy.stats.table import MEAN
 from simstudy.stats.values import Values
 from simstudy.store.current import CurrentRows
@@ -27,7 +27,7 @@ _ONLY_RUN_COMPUTES = (
 
 
 def explained(analysis: Analysis, frame: pd.DataFrame) -> pd.DataFrame:
-    """Return the cells of `frame` that lack something, with WHAT that is and the ADVICE on it."""
+    """Return the cells of `frame` that lack something, with WHAT they lack and ADVICE on it."""
     lacking = frame[frame[LACKS].notna()]
     labels = lacking[MEASURE] if MEASURE in lacking else ["mean"] * len(lacking)
     pairs = list(zip(labels, lacking[LACKS], strict=True))

@@ -31,7 +31,7 @@ MARKS = {
 def restricted(
     analysis: Analysis, frame: pd.DataFrame, where: Mapping[str, Any] | None
 ) -> pd.DataFrame:
-    """The part of `frame` at the given levels of factors, `method` and swept parameters."""
+    """Return the part of `frame` at the given levels of factors, `method` and swept parameters."""
     factor_of = {column: factor for factor, column in analysis.columns.items()}
     wanted = dict(where or {})
     if "method" in wanted:
@@ -53,7 +53,7 @@ def restricted(
 
 
 def dimension(analysis: Analysis, name: str) -> str:
-    """The column that a user's name for a dimension stands for."""
+    """Return the column that a user's name for a dimension stands for."""
     if name in ("method", "metric", *analysis.columns.values()):
         return name
     if name in analysis.columns:
@@ -106,7 +106,7 @@ def titles(analysis: Analysis, frame: pd.DataFrame) -> dict[str, str]:
 
 
 def full_labels(analysis: Analysis) -> dict[str, dict[str, str]]:
-    """Return, by column, the labels that hide a swept number at its default, with it put in."""
+    """Return, by column, each label that omits a swept number at its default, with that put in."""
     found: dict[str, dict[str, str]] = {}
     for role, column in (analysis.columns | {METHODS: "method"}).items():
         spellings = analysis.manifest.spellings.get(role, {})
@@ -148,7 +148,7 @@ def is_numeric(frame: pd.DataFrame, column: str) -> bool:
 
 
 def varying(analysis: Analysis, frame: pd.DataFrame) -> list[str]:
-    """Factors with several levels: the experiment's choice, then numbers, then those with most."""
+    """Return the factors with several levels: the experiment's choice first, then numeric ones."""
     hinted = [analysis.columns[f] for f in analysis.manifest.layout if f in analysis.columns]
     counts = {column: frame[column].nunique() for column in analysis.columns.values()}
 
@@ -159,8 +159,13 @@ def varying(analysis: Analysis, frame: pd.DataFrame) -> list[str]:
     return sorted((column for column, count in counts.items() if count > 1), key=rank)
 
 
+def varying_in_order(analysis: Analysis, frame: pd.DataFrame) -> list[str]:
+    """Return the factors that have several levels in `frame`, in the study's order."""
+    return [column for column in analysis.columns.values() if frame[column].nunique() > 1]
+
+
 def keys(frame: pd.DataFrame, columns: Sequence[str]) -> list[tuple[Any, ...]]:
-    """Each row's levels of `columns`."""
+    """Return each row's levels of `columns`, as a tuple."""
     if not columns:
         return [()] * len(frame)
     return list(frame[list(columns)].itertuples(index=False, name=None))

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from simstudy import software
 from simstudy.analysis import measuring
 from simstudy.analysis.analysis import Analysis
-from simstudy.analysis.compare import Comparison, against_own_reference
+from simstudy.analysis.compare import against_own_reference
 from simstudy.analysis.estimates import truths_table
 from simstudy.analysis.measuring import differences, has_differences, summary_table
 from simstudy.analysis.replications import replications
@@ -45,10 +45,6 @@ class ReportWriter:
     analysis: Analysis
 
     @cached_property
-    def against_reference(self) -> tuple[Comparison | None, str | None]:
-        return against_own_reference(self.analysis, self.folder.study)
-
-    @cached_property
     def tables(self) -> list[Table]:
         analysis = self.analysis
         is_unmeasured = analysis.manifest.measures and measuring.measured(analysis).empty
@@ -66,13 +62,14 @@ class ReportWriter:
         return []
 
     def update(self, *, figures: bool, say: Say) -> None:
+        """Write the outputs, unless those in the folder are up to date."""
         if not self.folder.outputs().are_whole(map(self._state, {True, figures})):
             self.write(figures=figures, redraw=False, say=say)
         else:
             self._publish_provenance(say)
 
     def write(self, *, figures: bool, redraw: bool, say: Say) -> None:
-        """Figures that are still right stay, unless `redraw`. `figures` draws the rest."""
+        """Write the outputs. Unchanged figures stay unless `redraw`, and `figures` draws others."""
         self.folder.stale_outputs.clear()
         outputs = self.folder.outputs()
         kept = outputs.kept if outputs.have_figures and not redraw else None
@@ -91,7 +88,7 @@ class ReportWriter:
             say(line)
 
     def _state(self, figures: bool) -> str:
-        """It changes with anything that the outputs are made from."""
+        """Return a digest of everything that the outputs are made from."""
         current, folder = self.analysis.rows, self.folder
         runs = [(run["id"], run["run"], run["started"]) for run in self.analysis.rows.records_used]
         return digest(
@@ -128,22 +125,20 @@ class ReportWriter:
             yield Output("tables/theory.csv", as_csv(theory))
         if len(truths := truths_table(analysis)):
             yield Output("tables/truth.csv", as_csv(truths))
-        if comparison := self.against_reference[0]:
+        if comparison := against_own_reference(analysis)[0]:
             yield Output("tables/comparison.csv", as_csv(comparison.table))
         if has_differences(analysis):
             yield Output("tables/differences.csv", as_csv(without_positions(differences(analysis))))
 
     def _figures_and_page(self, kept: KeptFile | None, draws: bool, say: Say) -> Iterator[Output]:
-        analysis, (comparison, verdict), figures = self.analysis, self.against_reference, []
+        analysis, figures = self.analysis, []
         if draws or kept:
-            for figure in figure_files(analysis, comparison, self.folder, kept, draws, say):
+            for figure in figure_files(analysis, kept, draws, say):
                 figures.append(figure)
                 yield from figure.outputs()
         study = self.folder.study / STUDY_FILE
         text = read_bytes(study).decode() if study.exists() else ""
-        html = page.page(
-            analysis, comparison, verdict, self.tables, self._common_tables, figures, text
-        )
+        html = page.page(analysis, self.tables, self._common_tables, figures, text)
         yield Output("report.html", html.encode())
 
 

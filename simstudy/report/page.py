@@ -1,4 +1,4 @@
-"""report.html: one file that needs nothing else."""
+"""report.html, which is one file that needs no others, and the summary that a notebook shows."""
 
 import base64
 from collections import defaultdict
@@ -11,7 +11,7 @@ import pandas as pd
 
 from simstudy.analysis import theory
 from simstudy.analysis.analysis import Analysis
-from simstudy.analysis.compare import Comparison
+from simstudy.analysis.compare import against_own_reference
 from simstudy.analysis.estimates import truths_table
 from simstudy.analysis.measuring import differences, has_differences
 from simstudy.analysis.replications import times
@@ -39,37 +39,34 @@ _TEMPLATES.filters["base64"] = lambda content: base64.b64encode(content).decode(
 _TEMPLATES.filters["grouped"] = "{:,}".format
 
 
-def _context(analysis: Analysis, verdict: str | None, tables: list[Table]) -> dict[str, Any]:
+def _context(analysis: Analysis, tables: list[Table]) -> dict[str, Any]:
     return {
         "manifest": analysis.manifest,
         "partial": remarks.partial(analysis.counts),
         "remarks": remarks.remarks(analysis),
-        "verdict": verdict,
+        "verdict": against_own_reference(analysis)[1],
         "tables": tables,
         "n_rows": analysis.counts.n_rows,
         "open_rows": OPEN_ROWS,
     }
 
 
-def fragment(analysis: Analysis, verdict: str | None, tables: list[Table]) -> str:
-    """What a notebook shows."""
-    return _TEMPLATES.get_template("notebook.html").render(_context(analysis, verdict, tables))
+def fragment(analysis: Analysis, tables: list[Table]) -> str:
+    return _TEMPLATES.get_template("notebook.html").render(_context(analysis, tables))
 
 
 def page(
     analysis: Analysis,
-    comparison: Comparison | None,
-    verdict: str | None,
     tables: list[Table],
     common: list[Table],
     figures: Sequence[FigureFile],
     study_text: str,
 ) -> str:
     digits = analysis.manifest.tables.digits
-    truths = truths_table(analysis)
+    truths, (comparison, _) = truths_table(analysis), against_own_reference(analysis)
     paired = without_positions(differences(analysis)) if has_differences(analysis) else None
     return _TEMPLATES.get_template("report.html").render(
-        _context(analysis, verdict, tables),
+        _context(analysis, tables),
         agrees=comparison and comparison.agrees,
         factors={name: _levels(analysis.levels[name]) for name in analysis.levels},
         replications=sorted({int(analysis.counts.wanted.min()), int(analysis.counts.wanted.max())}),
@@ -148,7 +145,7 @@ def _result(value: float, digits: int | None) -> str:
 def _listing(
     frame: pd.DataFrame, digits: int | None, analysis: Analysis | None = None
 ) -> dict[str, Any]:
-    """The first rows of a frame as text, without the factors that never change."""
+    """Return the first rows of a frame as text, without the factors that never change."""
     factors = [name for name in analysis.levels if name in frame] if analysis else []
     frame = frame.drop(columns=[name for name in factors if frame[name].nunique() == 1])
     if "n_not_converged" in frame and not frame["n_not_converged"].any():

@@ -49,7 +49,7 @@ def _shape(text: str) -> str:
 
 
 def compares_on_common(analysis: Analysis) -> bool:
-    """Whether some method's numbers leave out replications that another's hold."""
+    """Whether some method's numbers leave out replications that another method's numbers use."""
     if len(analysis.methods) < 2 or not analysis.metrics:
         return False
     frame = measured(analysis)

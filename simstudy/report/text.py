@@ -49,13 +49,13 @@ _LOOKS_LATIN = str.maketrans(
 
 
 def shown(level: Any) -> str:
-    """A level on one line, with 2.0 as 2."""
+    """Return a level as one line of text, with 2.0 as 2."""
     plain = level.item() if hasattr(level, "item") else level
     return " ".join(printable(str(canonical(plain))).split())
 
 
 def for_figure(level: Any) -> str:
-    """Matplotlib reads text between dollar signs as mathematics."""
+    """Return a level for a figure, with dollar signs escaped so that they start no mathematics."""
     text = shown(level)
     return (text if len(text) <= 100 else f"{text[:97]}...").replace("$", r"\$")
 
@@ -83,7 +83,7 @@ def _latex_character(character: str) -> str:
 
 
 def file_stem(text: str, taken: set[str], *, lower: bool = True) -> str:
-    """A safe file name that is not yet in `taken`, to which it is added."""
+    """Return a safe file name that is not yet in `taken`, and add it there."""
     stem = re.sub(r"[^\w.]+", "-", text.lower() if lower else text).strip("-.")[:60] or "unnamed"
     while stem in taken:
         stem = f"{stem[:60]}-{hashlib.sha256((text + stem).encode()).hexdigest()[:6]}"
@@ -92,7 +92,7 @@ def file_stem(text: str, taken: set[str], *, lower: bool = True) -> str:
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:
-    """An apostrophe goes before text that a spreadsheet would take for a formula."""
+    """Return CSV, with an apostrophe before text that a spreadsheet would take for a formula."""
 
     def defused(cell: Any) -> Any:
         is_formula = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell)

@@ -83,7 +83,7 @@ def _stated_start(header: bool | int, rows: list[Line]) -> tuple[list[str], int]
 
 
 def _guessed_start(rows: list[Line], *, is_stated: bool) -> tuple[list[str], int] | None:
-    """The header is the last row above the numbers. With none, columns are called 1, 2, ..."""
+    """Find the header, which is the last row above the numbers. With none, columns are numbered."""
     for start, ((line, cells), (_, below)) in enumerate(pairwise(rows)):
         header = rows[start - 1][1] if start else []
         if not _is_data(cells, header, below):
@@ -100,7 +100,7 @@ def _guessed_start(rows: list[Line], *, is_stated: bool) -> tuple[list[str], int
 
 
 def _may_be_two_columns(rows: list[Line], *, has_header: bool) -> bool:
-    """Under one heading, the first of two could only be R's row numbers."""
+    """Whether lines such as 1,5 could be two columns. Under one heading, R's row numbers could."""
     texts = [cells[0] for _, cells in rows if len(cells) == 1]
     if len(texts) < len(rows) or not all(re.fullmatch(r"-?\d+(,-?\d+)?", text) for text in texts):
         return False
@@ -109,7 +109,7 @@ def _may_be_two_columns(rows: list[Line], *, has_header: bool) -> bool:
 
 
 def _is_data(cells: list[str], above: list[str], below: list[str]) -> bool:
-    """A row with a faulty value must not pass for the header, or it would be dropped unseen."""
+    """Whether a row is data. One with a faulty value is, or it would be dropped as the header."""
     places = [index for index, cell in enumerate(below[: len(cells)]) if readings(cell)]
     filled = [cells[index] for index in places if cells[index]]
     numbers = list(filter(readings, filled))
@@ -122,7 +122,7 @@ def _is_data(cells: list[str], above: list[str], below: list[str]) -> bool:
 
 
 def _has_row_names(header: list[str], rows: list[Line]) -> bool:
-    """R writes them with no heading, and no separator in its place."""
+    """Whether rows start with names that have no heading or separator for them, as R writes."""
     names = [cells[0] for _, cells in rows]
     are_names = names == _numbered(len(names)) or not any(map(readings, names))
     return are_names and all(len(cells) == len(header) + 1 for _, cells in rows)
@@ -156,7 +156,7 @@ def _no_data(sheet: Sheet, index: int) -> str | None:
 
 
 def _why_no_measurement(sheet: Sheet, index: int, name: str) -> str | None:
-    """Only its values tell against a column. Its name, or lack of one, says what to look for."""
+    """Say why a column is an index, a date or a time, if its values show that it is one."""
     is_identifier, is_time = not name or _IDENTIFIER.fullmatch(name), _TIME.fullmatch(name)
     top = zip(sheet.lines, sheet.columns[index][:LONG_COUNT].to_pylist(), strict=False)
     # Most columns of data fall somewhere in their first rows, and need not be read to the end.
@@ -190,7 +190,7 @@ def _are_dates(values: Array) -> Array:
 
 
 def _rises_evenly(values: Array) -> bool:
-    """Times are often rounded, as 1/256 s is to 0.004, so each may be off by up to a step."""
+    """Whether values go up in even steps, allowing for rounding as of 1/256 s to 0.004."""
     line = np.linspace(values[0], values[-1], len(values))
     step, steps = line[1] - line[0], np.unique(np.diff(values))
     # Rounding gives at most two sizes of step, where sorted measurements have many.

@@ -23,12 +23,8 @@ _PATTERNS = {
 
 
 def _replacements(mark: str) -> dict[str, str]:
-    """Return what makes such a number one that any program reads."""
-    return dict.fromkeys(OTHER_MARK[mark] + _SPACES, "") | {
-        mark: ".",
-        "\u2212": "-",
-        "%": "e-2",
-    }
+    """Return the replacements that turn a number with this decimal mark into a plain one."""
+    return dict.fromkeys(OTHER_MARK[mark] + _SPACES, "") | {mark: ".", "\u2212": "-", "%": "e-2"}
 
 
 def is_blank(text: str) -> bool:
@@ -47,7 +43,7 @@ def fit(cells: pa.ChunkedArray) -> dict[str, Array]:
 
 
 def converted(cells: pa.ChunkedArray, mark: str) -> Array:
-    """All of `cells` are numbers with this decimal mark."""
+    """Convert `cells`, which must all be numbers with the decimal `mark`, to floats."""
     for old, new in _replacements(mark).items():
         if old != new and any(
             old.encode() in bytes(each.buffers()[2] or b"") for each in cells.chunks

@@ -18,12 +18,12 @@ SEPARATORS = ";\t,| "
 # The header is among this many rows that are not empty.
 TOP_ROWS = 50
 CELLS_AT_ONCE = 500_000
-# These apply with no byte-order mark. Another code page is read as Western, which spoils no number.
+# Tried in turn if a file has no byte-order mark. A wrong code page spoils no number.
 ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 MOST_UNPACKED_BYTES = 100 * 2**20
 
 FindStart = Callable[[list[Line]], tuple[list[str], int] | None]
-"""Given the top rows, it returns the header and the index of the first row of data, or None."""
+"""A function from the top rows to the header and the index of the first row of data, or None."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _Text:
         return ((reader.line_num, cells) for cells in reader)
 
     def pieces(self, line: int, width: int) -> Iterator[pd.DataFrame]:
-        """pandas is several times as fast, but must be told the width."""
+        """Yield the rows from `line` on. pandas is faster than `rows`, but needs the width."""
         lines = self._lines()
         list(islice(lines, line - 1))
         as_text = {
@@ -79,7 +79,7 @@ def read_sheet(
     decimal: str | None = None,
     sheet: str | None = None,
 ) -> Sheet:
-    """The separator is by default the first of SEPARATORS that gives several columns."""
+    """Read a table. The default separator is the first of SEPARATORS to give several columns."""
     if is_workbook := zipfile.is_zipfile(io.BytesIO(content)):
         ways: dict[str, _Text | _Worksheet] = dict(_worksheets(name, content, sheet))
     else:
@@ -121,12 +121,12 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _is_even(header: list[str], rows: list[Line]) -> bool:
-    """Spaces also stand in headings and between thousands, so they must part every row alike."""
+    """Whether every row has the header's width, as it must if spaces are to be the separator."""
     return all(len(cells) == len(header) for _, cells in rows)
 
 
 def _decoded(name: str, content: bytes) -> bytes:
-    """Return it as UTF-8."""
+    """Return a text file's content as UTF-8."""
     from bs4 import UnicodeDammit
 
     text = (UnicodeDammit(content, user_encodings=ENCODINGS).unicode_markup or "").encode()

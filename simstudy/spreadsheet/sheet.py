@@ -20,7 +20,7 @@ Line = tuple[int, list[str]]
 
 
 def heading(text: str) -> str:
-    """`N samples` as `n_samples`."""
+    """Return a column's heading in a standard form, such as `N samples` as `n_samples`."""
     return re.sub(r"[\s_-]+", "_", text.strip().casefold())
 
 
@@ -34,7 +34,7 @@ class Sheet:
         decimal: str | None,
         usual: str,
     ) -> None:
-        """`decimal` is the mark, if it is known. `usual` is the one to assume with no evidence."""
+        """`decimal` is the decimal mark if known, and `usual` the one to assume if none shows."""
         self.name, self.header, self._decimal, self._usual = name, header, decimal, usual
         lines, chunks = [np.empty(0, np.int32)], [[pa.array([], pa.string())] for _ in header]
         for piece in pieces:
@@ -80,7 +80,7 @@ class Sheet:
         )
 
     def number(self, line: int, cell: str, *, whole: bool = False) -> Decimal:
-        """`whole` says that the cell holds a count, so that 1.000 can only be a thousand."""
+        """Read one cell as a number. If it must be `whole`, 1.000 can only be a thousand."""
         found = numbers.readings(cell)
         if self._decimal:
             found = {mark: value for mark, value in found.items() if mark == self._decimal}

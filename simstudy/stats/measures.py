@@ -1,6 +1,6 @@
 """The performance measures. docs/measures.md has their formulas and sources."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import Field
 
 from simstudy.functions import F, Function, builtin, parameters_of
+from simstudy.model.manifest import StoredMeasure
 from simstudy.numeric import Array, Finite
 from simstudy.stats.columns import LACKS
 from simstudy.stats.moments import Z_95, means
@@ -58,13 +59,15 @@ def _measure(
     return register
 
 
-def evaluate(
-    name: str, given: Mapping[str, Any], values: Values
-) -> tuple[Measured, dict[str, Array]]:
+def settings_of(measure: StoredMeasure) -> dict[str, Any]:
+    """Return a measure's parameters, with a built-in's defaults for those that are not given."""
+    parameters = {} if measure.own else parameters_of(MEASURES[measure.name])
+    return {name: each.default for name, each in list(parameters.items())[1:]} | measure.params
+
+
+def evaluate(measure: StoredMeasure, values: Values) -> tuple[Measured, dict[str, Array]]:
     """Return a built-in measure of each cell, and what it leaves out, as `usable` says that."""
-    function = MEASURES[name]
-    settings = list(parameters_of(function).values())[1:]
-    params = {each.name: each.default for each in settings} | dict(given)
+    function, params = MEASURES[measure.name], settings_of(measure)
     used, left_out = usable(values, vars(function)["needs"], params)
     found: Measured = function(used, **params)
     left_out[LACKS][found.estimate.isna().to_numpy() & (used.n_kept > 0)] = SPREAD
@@ -89,7 +92,7 @@ def _sd(values: Values, numbers: pd.DataFrame) -> Measured:
 @_measure("Mean", HAS_VALUE)
 def mean(values: Values, of: str | None = None) -> Measured:
     """The mean."""
-    found, median = average_or_rate(values.estimate), values.estimate.groupby(level=0).median()
+    found, median = (average_or_rate(values.estimate), values.estimate.groupby(level=0).median())
     return replace(found, of_means={**found.of_means, "median": median})
 
 

@@ -10,10 +10,10 @@ Moments = dict[str, pd.DataFrame]
 
 
 class _Cells:
-    """A frame's numbers with a line for each column, in runs of the sorted index.
+    """A frame's numbers, summed by column and cell.
 
-    A sum's bits depend on its own terms alone. pandas' would depend on its version and the CPU,
-    and on whether other columns have blanks.
+    A sum's bits depend on its own terms alone. With pandas they would depend on its version and the
+    CPU, and on whether other columns have blanks.
     """
 
     def __init__(self, values: pd.DataFrame) -> None:
@@ -37,7 +37,7 @@ class _Cells:
 
 
 def moments(values: pd.DataFrame) -> Moments:
-    """Return those of each column, for each run of the sorted index, leaving out blanks."""
+    """Return the moments of each column in each cell, leaving out blanks. The index is the cell."""
     cells = _Cells(values)
     count, mean, sizes, summed = cells.count, cells.mean, cells.sizes, cells.summed
     with np.errstate(all="ignore"):
@@ -72,7 +72,7 @@ def means(values: pd.DataFrame) -> pd.DataFrame:
 
 
 def moments_of_rates(values: pd.DataFrame) -> Moments:
-    """Also say which hold only zeros and ones. A rate of 0 or 1 gets its interval's error."""
+    """Return `moments` with `is_rate`, for only zeros and ones. A rate of 0 or 1 gets an error."""
     found = moments(values)
     count = found["n_used"]
     is_rate = (count > 0) & ((values == 0) | (values == 1)).groupby(level=0).sum().eq(count)

@@ -9,7 +9,7 @@ from simstudy.errors import InputError, unknown
 from simstudy.model.labels import format_call, parse_label
 from simstudy.model.manifest import Manifest, StoredMeasure
 from simstudy.model.values import written
-from simstudy.stats.measures import MEASURES
+from simstudy.stats.measures import MEASURES, settings_of
 
 
 def measure_called(text: str, manifest: Manifest) -> StoredMeasure:
@@ -28,6 +28,10 @@ def measure_called(text: str, manifest: Manifest) -> StoredMeasure:
     label = format_call(name, {key: written(value) for key, value in params.items()})
     alike = (each for each in manifest.measures if (each.name, each.params) == (name, params))
     return next(alike, StoredMeasure(label=label, name=name, params=params))
+
+
+def spells_a_builtin(text: str) -> bool:
+    return text.partition("(")[0].strip() in MEASURES
 
 
 def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -49,7 +53,7 @@ def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_general(measure: StoredMeasure) -> bool:
-    """Whether it applies to any number, and not to terms alone."""
+    """Whether a measure applies to any number, and not to terms alone."""
     return bool(measure.own) or "of" in inspect.signature(MEASURES[measure.name]).parameters
 
 
@@ -60,12 +64,6 @@ def title_of(measure: StoredMeasure) -> str:
     details = ", ".join(f"{key} = {text}" for key, text in spelt.items() if key != "of")
     title: str = vars(MEASURES[measure.name])["title"]
     return f"{title} ({details})" if details else title
-
-
-def settings_of(measure: StoredMeasure) -> dict[str, Any]:
-    """Return its parameters, with a built-in's defaults for those that are not given."""
-    parameters = {} if measure.own else inspect.signature(MEASURES[measure.name]).parameters
-    return {name: each.default for name, each in list(parameters.items())[1:]} | measure.params
 
 
 def ideal_of(measure: StoredMeasure) -> float | None:

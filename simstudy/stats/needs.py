@@ -21,10 +21,10 @@ from simstudy.stats.values import Values
 @dataclass(frozen=True)
 class Need:
     what: str
-    """The words after "has no". These and `advice` may name a measure's parameters in braces."""
+    """What is needed, as words that follow "has no". Braces may name a measure's parameters."""
     advice: str
     numbers: Callable[..., pd.DataFrame] | None = None
-    """Given the `Values` and the parameters that it names, it is blank where they lack this."""
+    """A function of `Values` and the measure's parameters, which is blank where this is lacking."""
 
 
 def _finite_width(values: Values, level: float) -> pd.DataFrame:
@@ -56,7 +56,7 @@ BASELINE = Need(
     "Name another as `baseline`",
     lambda values, baseline: values.of_baseline(baseline, "departure"),
 )
-# These say why a cell is blank although some replication meets each need.
+# The needs below have no `numbers`. They say why a cell is blank though each need is met somewhere.
 RETURNED = Need("such value", "Return it under that name, and in an Estimate if it is a term")
 TOGETHER = Need("replication with all that this needs", "")
 SELECTED = Need("replication that is selected", "")
@@ -69,7 +69,7 @@ def _has_each(values: Values, needs: Sequence[Need], params: Mapping[str, Any]) 
 
 
 def _in_common(values: Values, needs: Sequence[Need], params: Mapping[str, Any]) -> Array:
-    """A method that can use none of a cell's replications has no say, or nothing would be left."""
+    """Say which replications every method can use. One that can use none in a cell is ignored."""
 
     def objections(other: Values) -> Array:
         can_use = np.all(_has_each(other, needs, params), axis=0) & ~other.is_failed
@@ -88,7 +88,7 @@ def usable(
 ) -> tuple[Values, dict[str, Array]]:
     """Return the replications that meet the needs and are selected, and what each cell leaves out.
 
-    The second has LACKS, and the counts of MARKED but MISSING.
+    The latter has the long table's column LACKS, and its MARKED counts except MISSING.
     """
     has_each, selection, count = _has_each(values, needs, params), values.selection, values.counted
     has_all = is_used = np.all(has_each, axis=0)
@@ -103,7 +103,7 @@ def usable(
     if selection.common:  # There, one count stands for all else that is left out.
         is_failed, is_absent = ~is_used & ~is_unconverged, np.zeros_like(is_absent)
 
-    # Each reason overwrites those before it. A failure explains itself.
+    # The reasons are set from the least to the most telling. A failed replication needs none.
     lacks: Array = np.full((len(values.cells), len(values.metrics)), None)
     is_blank, has_sound = count(is_used) == 0, count(~values.is_failed) > 0
     if not is_used.all():

@@ -15,7 +15,7 @@ from simstudy.numeric import Array
 from simstudy.stats.columns import ESTIMATE, IS_RATE, IS_SETTLED, LOWER, UPPER
 from simstudy.stats.measures import MEASURES
 from simstudy.stats.moments import Z_95
-from simstudy.stats.naming import is_general, measure_called
+from simstudy.stats.naming import is_general, measure_called, spells_a_builtin
 from simstudy.stats.table import MEAN, long_table
 from simstudy.stats.values import CellRows, other_numbers
 
@@ -65,7 +65,7 @@ def targets(
     numbers = [each for each in (*metrics, *other_numbers(rows)) if each != "seconds"]
     found = {}
     for name, target in goal.mcse.items():
-        if name in numbers or not _is_measure(name):
+        if name in numbers or not spells_a_builtin(name):
             measure, wanted = MEAN, {name}
         elif of := (measure := measure_called(name, rows.manifest)).params.get("of"):
             wanted = {of}
@@ -73,10 +73,6 @@ def targets(
             wanted = set(metrics) if is_general(measure) else rows.terms
         found[name] = measure, [each for each in numbers if each in wanted], target
     return found
-
-
-def _is_measure(name: str) -> bool:
-    return name.partition("(")[0].strip() in MEASURES
 
 
 def check_targets(manifest: Manifest) -> None:
@@ -87,7 +83,7 @@ def check_targets(manifest: Manifest) -> None:
     for name in goal.mcse:
         if name in metrics or name == "converged":
             continue
-        if _is_measure(name):
+        if spells_a_builtin(name):
             # Without `metrics`, a method may return a number of that name.
             if metrics or "(" in name:
                 measure_called(name, manifest)

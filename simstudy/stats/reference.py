@@ -20,7 +20,7 @@ from simstudy.spreadsheet.sheet import Line, Sheet, heading
 from simstudy.stats.columns import IS_RATE, STATISTICS, factor_columns
 
 _OWN = ["metric", "method", "replications", "note", *STATISTICS]
-# These are ours only in a file of measures, and otherwise may be factors.
+# The columns that are ours in a file of measures. In a file of means they may be factors.
 _OF_MEASURES = ["measure", "estimate", "lower", "upper"]
 _SAME_AS = {"term": "metric", "estimate": "mean"}
 LIKE_A_TYPO = 0.75
@@ -31,7 +31,7 @@ _TRUTH_VALUES = {"0": "false", "no": "false", "1": "true", "yes": "true"}
 class Published:
     line: int
     cell: tuple[int, int] | str
-    """The scenario and method, or else what the study lacks."""
+    """The positions of the row's scenario and method, or else text on what the study lacks."""
     metric: str
     measure: str
     mean: Decimal | None
@@ -42,7 +42,7 @@ class Published:
 
     @property
     def is_exact(self) -> bool:
-        """Whether nothing says that it comes from a simulation."""
+        """Whether the value has no spread or replications, and so is taken to be exact."""
         return self.sd is self.mcse is self.replications is None
 
 
@@ -95,7 +95,7 @@ def read_reference(path: Path, manifest: Manifest) -> list[Published]:
 
 
 def _undefused(cell: str) -> str:
-    """Our own files put an apostrophe before text that a spreadsheet would take for a formula."""
+    """Remove the apostrophe that our CSV files put before text that looks like a formula."""
     return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
 
 
@@ -183,10 +183,11 @@ class _Locator:
 
 
 def z_score(ours: Any, theirs: Published, half_unit: float) -> float:
-    """`ours` has `mean`, `sd`, `n_used` and IS_RATE.
+    """Return the distance of our mean from a published one, in standard errors and beyond rounding.
 
-    For a measure, `sd` is what gives its Monte Carlo error as if it were a mean. A published value
-    that gives only its replications is taken to have our SD.
+    `ours` has `mean`, `sd`, `mcse`, `n_used` and IS_RATE. For a measure, `sd` is what would give
+    its Monte Carlo error if it were a mean. A published value with no spread is taken to have our
+    SD.
     """
     mean = float(theirs.mean or 0)
     distance = abs(ours["mean"] - mean)

@@ -94,7 +94,7 @@ def long_table(
             used, left_out = usable(values, [HAS_VALUE], {})
             found = own(used)
         else:
-            found, left_out = evaluate(measure.name, measure.params, values)
+            found, left_out = evaluate(measure, values)
         return found.columns() | left_out
 
     table = by_cell(rows, counts, metrics, _BLANK, compute, selection)

@@ -12,7 +12,7 @@ from simstudy.stats.moments import Z_95, Moments, moments, moments_of_rates
 # An error is settled once the SD behind it is known to this share. At 0.15, runs on Cauchy sources
 # stop just when their rare values are absent, and their intervals cover 83% of the time.
 SD_KNOWN_TO = 0.1
-# A quantile's is, once this many values lie on either side of it.
+# A quantile's error is settled once this many values lie on either side of it.
 BEYOND_A_QUANTILE = 25
 # The mean of this many values is taken to lie within their range.
 SHOWS_ITS_RANGE = 30
@@ -46,7 +46,7 @@ class Measured:
 
 
 def _from(estimate: pd.DataFrame, found: Moments) -> Measured:
-    """The interval is t's, with Hall's cubic transformation for skewness."""
+    """Give `estimate` the error of a mean, and a t interval with Hall's correction for skewness."""
     from scipy.special import stdtrit
 
     count, sd, mcse = found["n_used"], found["sd"], found["mcse"]
@@ -66,7 +66,7 @@ def _from(estimate: pd.DataFrame, found: Moments) -> Measured:
 
 
 def linearised(estimate: pd.DataFrame, influence: pd.DataFrame) -> Measured:
-    """For an estimate whose error is, to first order, that of the mean of `influence`."""
+    """Measure an estimate whose error is, to first order, that of the mean of `influence`."""
     return _from(estimate, moments(influence))
 
 
@@ -76,7 +76,7 @@ def average(values: pd.DataFrame) -> Measured:
 
 
 def average_or_rate(values: pd.DataFrame) -> Measured:
-    """Zeros and ones get Wilson's interval."""
+    """Return the mean. Where the values are all 0 or 1, it gets Wilson's interval."""
     found = moments_of_rates(values)
     plain, is_rate, count = _from(found["mean"], found), found["is_rate"], found["n_used"]
     rate, added = found["mean"].where(is_rate), Z_95 * Z_95 / count
@@ -100,7 +100,7 @@ def proportion(holds: pd.DataFrame, among: pd.DataFrame) -> Measured:
 
 
 def order_statistic(values: pd.DataFrame, q: float) -> Measured:
-    """The interval is between the ranks that bound the quantile, and the error follows from it."""
+    """Return the quantile `q`, with an interval between two ranks and the error that implies."""
     groups = values.groupby(level=0)
     count = groups.count()
     reach = Z_95 * np.sqrt(q * (1 - q) / count.clip(lower=1).to_numpy())

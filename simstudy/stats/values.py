@@ -201,13 +201,13 @@ class Values:
 
     @property
     def origin(self) -> pd.DataFrame:
-        """What spreads are taken around: the truth, or 0 in a cell that has none."""
+        """The point that spreads are taken around: the truth, or 0 in a cell that has none."""
         truth = self._field("truth")
         return self._frame(np.where(self.anywhere_in_cell(~np.isnan(truth)), truth, 0.0))
 
     @property
     def departure(self) -> pd.DataFrame:
-        """The estimate less the `origin`. Its spread is the estimator's."""
+        """The estimate less the `origin`, which has the estimator's spread if the truth varies."""
         return self.estimate - self.origin.to_numpy()
 
     def _half_width(self, level: float) -> Array:
@@ -221,7 +221,7 @@ class Values:
         return np.where(np.isnan(limits[0]) | np.isnan(limits[1]), np.nan, levels)
 
     def has_limits_at(self, level: float) -> Array:
-        """Say which rows have their own limits at `level`, be it only in single precision."""
+        """Say which rows have their own limits at `level`, allowing for single precision."""
         return self._once(("at", level), lambda: abs(self.limits_level - level) < 1e-7)
 
     def _limits_at(self, level: float) -> Array:
@@ -232,10 +232,8 @@ class Values:
         """Return a method's own limits if they have this level, and else those from `se`."""
 
         def compute() -> Array:
-            reach, is_own = (
-                self._half_width(level),
-                self.anywhere_in_cell(self.has_limits_at(level)),
-            )
+            reach = self._half_width(level)
+            is_own = self.anywhere_in_cell(self.has_limits_at(level))
             from_se = np.array([self._estimate - reach, self._estimate + reach])
             return np.where(is_own, self._limits_at(level), from_se) if is_own.any() else from_se
 
@@ -243,14 +241,14 @@ class Values:
         return self._frame(lower), self._frame(upper)
 
     def rejects(self, alpha: float, null: float | None) -> pd.DataFrame:
-        """Return 1 or 0 by the cell's first source: the p-value, `se`, or limits at that level.
+        """Return 1 where a test rejects, by the first that a cell has of p-values, `se` and limits.
 
         A p-value is the method's own test, and so serves only where no `null` is asked for.
         """
 
         def compute() -> Array:
             point, (lower, upper) = null or 0.0, self._limits_at(1 - alpha)
-            # Each is positive where its test rejects.
+            # Each margin is positive where its test rejects.
             margins = [
                 abs(self._estimate - point) - self._half_width(1 - alpha),
                 np.maximum(lower - point, point - upper),

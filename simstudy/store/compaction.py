@@ -19,12 +19,12 @@ from simstudy.store.files import retried, sync_folder
 from simstudy.store.parts import Parts
 
 FAN_IN = 32
-# A part of this size is left as it is.
+# A part of this size is not joined, since rewriting it would cost more than opening it does.
 LARGE_BYTES = 4 * 2**20
 
 
 class Compactor:
-    """It works in a thread of its own, so that no worker waits for it."""
+    """Joins the parts that it is offered, in a thread of its own so that no worker waits."""
 
     def __init__(self, parts: Parts) -> None:
         self._parts, self._thread = parts, ThreadPoolExecutor(1, "compactor")
@@ -36,7 +36,7 @@ class Compactor:
         self._tasks += [self._thread.submit(self._take, path) for path in sorted(paths)]
 
     def join_all(self) -> None:
-        """Join what it was offered into a few parts, whatever their sizes."""
+        """Join all the offered parts into a few, whatever their sizes."""
         self._tasks.append(self._thread.submit(self._join_all))
 
     def close(self, *, is_aborted: bool) -> None:

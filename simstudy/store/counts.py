@@ -94,6 +94,5 @@ class RowCounts:
 
     def by_cell(self, tally: pd.DataFrame) -> Array:
         """Return the number of each cell's rows in a part of the tally."""
-        return np.bincount(tally["cell"], tally["count"], len(self.manifest.is_excluded)).astype(
-            int
-        )
+        n_cells = len(self.manifest.is_excluded)
+        return np.bincount(tally["cell"], tally["count"], n_cells).astype(int)

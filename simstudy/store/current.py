@@ -85,7 +85,7 @@ class CurrentRows:
 
     @cached_property
     def mispaired(self) -> dict[str, list[int]]:
-        """The scenarios in which each term has stood at two places against an unnamed truth."""
+        """By term, the scenarios where it was matched to several entries of an unnamed truth."""
         found, tally = defaultdict(list), self._tally[self._tally["terms_by_position"].astype(bool)]
         for scenario, orders in tally.groupby(tally["cell"] // self.n_methods)["terms_by_position"]:
             places = {(term, at) for order in set(orders) for at, term in enumerate(order)}

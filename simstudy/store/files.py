@@ -74,7 +74,7 @@ def _cannot_write(path: Path, error: OSError) -> str:
 
 
 def _try_to_write(path: Path, content: FileContent, *, waits: bool) -> bool:
-    """Return False if a run that was starting took the temporary file for a leftover."""
+    """Write and rename a temporary file. Returns False if a starting run removed that meanwhile."""
     temporary = path.with_name(f"{TEMPORARY_PREFIX}{uuid4().hex}")
     file = temporary.open("wb")
     try:
@@ -138,7 +138,7 @@ def as_json(value: Any) -> bytes:
 
 
 def remove_temporaries(folder: Path) -> None:
-    """Remove what killed writers have left. One that is still alive just writes its file again."""
+    """Remove the temporary files of killed writers. A live writer just writes its file again."""
     for parent, _, names in os.walk(folder):
         for name in names:
             if name.startswith(TEMPORARY_PREFIX):
@@ -147,7 +147,7 @@ def remove_temporaries(folder: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make new names durable. Not every file system can."""
+    """Flush a folder's new names to the disk, if its file system can."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -23,7 +23,7 @@ from simstudy.store.provenance import REQUIREMENTS_HEADER, RunRecord, generation
 from simstudy.store.runs import Runs, files_of_unended, with_findings
 
 _LITTER = (".DS_Store", "lost+found")
-# A whole file of each kind has this near its end.
+# A complete drawing of each suffix has these bytes near its end.
 _DRAWING_ENDS = {"png": b"IEND", "pdf": b"%%EOF"}
 
 
@@ -48,7 +48,7 @@ class Folder:
         """The outputs that the last writing had to leave, since another program held them."""
 
     def size(self) -> int:
-        """Return the bytes of its files."""
+        """Return the total bytes of the folder's files."""
         total = 0
         for path in self.path.rglob("*"):
             with suppress(OSError):  # A run may just have removed it.
@@ -59,7 +59,7 @@ class Folder:
         return Outputs(self.path, self.store / "outputs.json", self.stale_outputs.append)
 
     def is_ours(self) -> bool:
-        """Whether it holds our results. A newer format is refused."""
+        """Whether the folder holds simstudy's results. One of a newer format raises InputError."""
         return self._format() is not None or self.has_study
 
     @property
@@ -83,7 +83,7 @@ class Folder:
         try:
             if not self.path.exists():
                 return
-            # It is listed first, since another shard may be making it just now.
+            # The folder is listed before its marker is read, since a shard may be making it now.
             names = [each.name for each in self.path.iterdir()] if self.path.is_dir() else ["file"]
         except OSError as error:
             raise self._unusable(error) from None
@@ -96,7 +96,7 @@ class Folder:
 
     @contextmanager
     def writing(self, *, is_alone: bool) -> Iterator[None]:
-        """Make, migrate or repair the folder. `is_alone` keeps out others who also ask for that."""
+        """Make, migrate or repair the folder. `is_alone` locks it against other such writers."""
         with ExitStack() as stack:
             self.refuse_if_foreign()
             try:
@@ -110,7 +110,7 @@ class Folder:
                 self._lock(stack)
             self._is_writing = True
             stack.callback(setattr, self, "_is_writing", False)
-            # From here on earlier releases refuse it, so they never see half a migration.
+            # Earlier releases refuse a folder with this mark, so they never see half a migration.
             self._mark()
             files.remove_temporaries(self.path)
             if is_alone:
@@ -132,7 +132,7 @@ class Folder:
         write_if_different(self.path / MARKER, as_json({"format": FORMAT}))
 
     def _lock(self, stack: ExitStack) -> None:
-        """The lock only saves repeated work, so a file system that has none does without."""
+        """Lock the folder if its file system can. The lock only saves repeated work."""
         # A marker file in its place would outlive a kill.
         lock = FileLock(self.store / "lock", timeout=0, fallback_to_soft=False)
         try:
@@ -173,9 +173,9 @@ class Folder:
         self._say(f"{path.name} is damaged; {where}. What is lost is redone.")
 
     def save_study(self, text: str, copies: Mapping[str, bytes]) -> None:
-        """Keep the study file's `text` beside `copies` of all that it names.
+        """Store the study file's `text` beside `copies` of all that it names.
 
-        What they replace made the rows up to the last run, so it is kept under that run's id.
+        A copy that is replaced goes to store/earlier, under the id of the last run that used it.
         """
         for name, content in {**copies, STUDY_FILE: text.encode()}.items():
             path = self.study / name
@@ -238,7 +238,7 @@ class Folder:
         write_if_different(self._manifest, manifest.model_dump_json().encode())
 
     def seen_from_here(self, path: Path) -> str:
-        """Return a relative path, which still holds when the whole project is moved."""
+        """Return `path` relative to the folder, which holds even if the project is moved."""
         return relative_path(path, self.path.resolve())
 
     def origin(self) -> Path | None:
@@ -253,8 +253,8 @@ class Folder:
         write_if_different(self._origin, content)
 
     def manifest_and_runs(self) -> tuple[Manifest, list[RunRecord]]:
-        """Return the outline, with all that the runs have found out, and their records."""
-        # A run saves the outline before its record, so this order finds the newest run's.
+        """Return the manifest, with all that the runs have found out, and the runs' records."""
+        # A run saves the manifest before its record, so this order finds the newest run's.
         runs = self.runs.read() if self.is_ours() else []
         manifest = self.manifest()
         history = with_findings(manifest.history, runs)

@@ -1,4 +1,4 @@
-"""What the runs that are going on say of themselves, for `status` on any machine."""
+"""Heartbeats: small files in which running runs note their progress, for `status` to read."""
 
 import time
 from contextlib import suppress
@@ -27,7 +27,7 @@ class Heartbeats:
 
     def save(self, run: str, beat: Heartbeat) -> None:
         path = self._folder / f"{run}.json"
-        with suppress(FileInUse):  # The next one follows soon.
+        with suppress(FileInUse):  # The next heartbeat follows soon.
             write_atomically(path, beat.model_dump_json().encode(), waits=False)
 
     def remove(self, run: str) -> None:
@@ -35,13 +35,13 @@ class Heartbeats:
             (self._folder / f"{run}.json").unlink()
 
     def clear(self) -> None:
-        """Remove what killed runs have left. One that is still alive soon beats again."""
+        """Remove the heartbeats that killed runs have left. A live run soon writes another."""
         for path in self._folder.glob("[!.]*.json"):
             self.remove(path.stem)
 
     def recent(self) -> list[Heartbeat]:
         beats = []
         for path in self._folder.glob("[!.]*.json"):
-            with suppress(OSError, ValueError):  # Its run may just have ended.
+            with suppress(OSError, ValueError):  # The run may just have ended.
                 beats.append(Heartbeat.model_validate_json(read_bytes(path)))
         return [beat for beat in beats if time.time() - beat.at < SILENT_SECONDS]

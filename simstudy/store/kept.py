@@ -1,7 +1,6 @@
 """Finding the kept estimates from which missing rows can be scored with no fit."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from simstudy.model.batch import Span
-from simstudy.model.rows import DIGEST, VALUE, KeptEstimate, KeptEstimates
+from simstudy.model.rows import DIGEST, VALUE, Columns, KeptEstimate, KeptEstimates
 from simstudy.numeric import Array
 from simstudy.store.current import CurrentRows
 from simstudy.store.parts import BATCH_BYTES, Part
@@ -21,16 +20,19 @@ OVERHEAD_BYTES = 400
 
 def kept_estimates(rows: CurrentRows, spans: Iterable[Span]) -> Iterator[KeptEstimates]:
     """Yield the estimates that can be scored for the rows of `spans`, in pieces of bounded size."""
-    wanted: dict[int, list[Array]] = defaultdict(list)
+    found = []
     for span in spans:
         for cell in (span.scenario * rows.n_methods + method for method in span.methods):
             if rows.stale.counts[cell]:
-                stale = rows.stale.at(cell, span.replications, ["replication", "can_be_scored"])
-                if stale["can_be_scored"].any():
-                    wanted[cell].append(stale["replication"][stale["can_be_scored"]])
+                stale = rows.stale.at(
+                    cell, span.replications, ["cell", "replication", "can_be_scored"]
+                )
+                found.append(_row_numbers(stale)[stale["can_be_scored"]])
+    if not any(map(len, found)):
+        return
     piece: KeptEstimates = {}
-    size, parts = 0, rows.snapshot.folder.parts
-    for cell, replication, kept in parts.scan(partial(_read, rows, wanted)) if wanted else ():
+    size, read = 0, partial(_read, rows, np.sort(np.concatenate(found)))
+    for cell, replication, kept in rows.snapshot.folder.parts.scan(read):
         scenario, method = divmod(cell, rows.n_methods)
         piece.setdefault(scenario, {})[method, replication] = kept
         if (size := size + len(kept.content) + OVERHEAD_BYTES) > 4 * BATCH_BYTES:
@@ -51,21 +53,18 @@ def spans_of(kept: KeptEstimates) -> Iterator[Span]:
         yield from Span(scenario, tuple(methods.tolist()), replications).parts(mask)
 
 
+def _row_numbers(rows: Columns) -> Array:
+    return np.asarray(rows["cell"].astype(np.int64) << 32 | rows["replication"])
+
+
 def _read(
-    current: CurrentRows, wanted: dict[int, list[Array]], part: Part
+    current: CurrentRows, wanted: Array, part: Part
 ) -> Iterator[tuple[int, int, KeptEstimate]]:
-    """Yield the part's estimates of the `wanted` replications, each with its cell and number."""
+    """Yield the estimates of the sorted `_row_numbers` in `wanted`, with cell and replication."""
     for batch in part.batches():
-        rows = current.validator.validate(batch)
-        is_wanted = np.zeros(len(batch), dtype=bool)
-        usable = np.flatnonzero(rows["can_be_scored"] & (rows["cell"] >= 0))
-        usable = usable[np.argsort(rows["cell"][usable], kind="stable")]
-        cells, firsts = np.unique(rows["cell"][usable], return_index=True)
-        for cell, places in zip(cells.tolist(), np.split(usable, firsts[1:]), strict=False):
-            stored = rows["replication"][places]
-            for numbers in wanted.get(cell, ()):
-                nearest = np.searchsorted(numbers, stored).clip(max=len(numbers) - 1)
-                is_wanted[places] |= numbers[nearest] == stored
+        numbers = _row_numbers(rows := current.validator.validate(batch))
+        nearest = wanted[wanted.searchsorted(numbers).clip(max=len(wanted) - 1)]
+        is_wanted = rows["can_be_scored"] & (nearest == numbers)
         if is_wanted.any():
             cells, replications = (rows[k][is_wanted].tolist() for k in ("cell", "replication"))
             yield from zip(cells, replications, _estimates(batch.filter(is_wanted)), strict=True)

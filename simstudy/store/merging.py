@@ -86,7 +86,7 @@ def _copy_records(source: Folder, target: Folder) -> None:
 
 
 def _progress(record: RunRecord) -> tuple[bool, int]:
-    """A folder may have been copied while the run was still adding to its record."""
+    """Rank copies of a record, since a folder may have been copied while its run went on."""
     return bool(record["ended"]), len(as_json(record | {"run": 0}))
 
 
@@ -128,7 +128,7 @@ def _checksums(parts: Parts) -> Counter[str]:
 
 
 def _run_checksums(part: Part) -> Iterator[tuple[str, int]]:
-    """Yield numbers whose sum tells which rows of a run there are, in whatever parts."""
+    """Yield runs with partial checksums. A run's sum tells its rows, whichever parts hold them."""
     for batch in part.batches(["run", "replication", "seconds"]):
         index, runs = distinct(batch, ["run"])
         marks = batch["seconds"].to_numpy().view(np.int64) % 2**31 + 2**32

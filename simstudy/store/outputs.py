@@ -1,4 +1,8 @@
-"""The files that are made from the rows, and the list by which a lost or stale one is known."""
+"""Writing the *outputs*: the tables, figures and other files that are made from the rows.
+
+store/outputs.json lists their checksums, and a *state*, which is a digest of all they were made
+from.
+"""
 
 import json
 from collections.abc import Callable, Iterable
@@ -26,10 +30,10 @@ _REMOVABLE = ("tables/*", "figures/*")
 
 class Output(NamedTuple):
     name: str
-    """Its path in the result folder."""
+    """The file's path in the result folder."""
     content: FileContent
     stamp: str = ""
-    """A figure has a digest of what it shows."""
+    """For a figure, a digest of what it shows, so that an unchanged one is not drawn again."""
 
 
 def _checksum(path: Path) -> str | None:
@@ -40,11 +44,11 @@ def _checksum(path: Path) -> str | None:
 
 class Outputs:
     def __init__(self, folder: Path, listing: Path, on_in_use: Callable[[str], None]) -> None:
-        """`on_in_use` is given the name of each output that another program keeps as it was."""
+        """`on_in_use` is given the name of each output that another program keeps from changing."""
         self._folder, self._listing, self._on_in_use = folder, listing, on_in_use
         self._state: Any = None
         self._files: dict[str, tuple[str | None, str]] = {}
-        """The checksum and stamp of each."""
+        """The checksum and stamp of each output, by its name."""
         self.written_by: dict[str, str] = {}
         """The `software_and_cpu` that wrote the outputs, or nothing if that is unknown."""
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
@@ -53,7 +57,7 @@ class Outputs:
             self._state, self.written_by = listed["state"], listed["written_by"]
 
     def are_whole(self, states: Iterable[str]) -> bool:
-        """Whether they were saved under one of `states`, and none has been touched since."""
+        """Whether the outputs were saved under one of `states`, and none has changed since."""
         return self._state in states and all(map(self._is_sound, self._files))
 
     @property
@@ -73,7 +77,7 @@ class Outputs:
         return _checksum(self._folder / name) == self._files[name][0]
 
     def save(self, outputs: Iterable[Output], state: str) -> None:
-        """Write the files, and remove those of ours that are not among them."""
+        """Write `outputs`, and remove our earlier tables and figures that are not among them."""
         written: dict[str, tuple[str | None, str]] = {}
         in_use: list[str] = []
         try:

@@ -20,7 +20,7 @@ from simstudy.model.usage import Machine
 
 
 class RunRecord(Machine):
-    """A run's record. Its own `Machine` fields are those of the machine that was typed at."""
+    """A run's record. The `Machine` fields describe the driver's machine."""
 
     id: str
     """The run's generation, which is above that of every run it knew of, and a random part."""
@@ -64,7 +64,7 @@ def generation_of(run: str) -> int:
     return int(found[1])
 
 
-def now() -> str:
+def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
@@ -74,7 +74,7 @@ def new_record(earlier: Iterable[str], study_folder: Path, shard: str | None) ->
     known = {
         "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
         "shard": shard,
-        "started": now(),
+        "started": _now(),
         "study_commit": _commit(study_folder),
     }
     blank = blank_record(f"{generation}-{uuid4().hex[:12]}")
@@ -94,7 +94,7 @@ def blank_record(run: str) -> RunRecord:
 
 def ended(record: RunRecord, rows: int, seconds: float) -> RunRecord:
     """Return the record at the run's end. `seconds` are those of all workers together."""
-    return record | {"ended": now(), "rows_computed": rows, "compute_seconds": round(seconds, 3)}
+    return record | {"ended": _now(), "rows_computed": rows, "compute_seconds": round(seconds, 3)}
 
 
 def _commit(folder: Path) -> str | None:

@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
     has_error: bool
     """Whether the row or any of its numbers failed. Such a row is tried again."""
     fails_all: bool
-    """Whether that counts against all its numbers. A term or a study's metric fails by itself."""
+    """Whether the error counts against all the row's numbers, and not only against `blanks`."""
     terms_by_position: tuple[str, ...]
     """The row's terms, in order, if a truth with no names was matched to them by position."""
 

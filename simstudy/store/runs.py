@@ -9,19 +9,13 @@ from typing import Any
 from simstudy.model.manifest import CacheKey, Change, Discard, Fingerprints, History
 from simstudy.model.usage import CHANGED
 from simstudy.model.values import merged
-from simstudy.store.files import (
-    FileInUse,
-    as_json,
-    read_bytes,
-    write_atomically,
-    write_if_different,
-)
+from simstudy.store import files
 from simstudy.store.migrations.documents import upgraded_record
 from simstudy.store.provenance import RunRecord, blank_record, generation_of
 
 
 def numbered(records: Iterable[RunRecord]) -> list[RunRecord]:
-    """Put runs in order, and give each its number. Neither depends on a clock alone."""
+    """Put runs in order of generation and then of time, and give each its number."""
     ordered: list[RunRecord] = []
     for record in sorted(records, key=lambda r: (generation_of(r["id"]), r["started"], r["id"])):
         number = max(generation_of(record["id"]), ordered[-1]["run"] + 1 if ordered else 1)
@@ -36,7 +30,7 @@ def with_unrecorded(records: list[RunRecord], ids: Iterable[str]) -> list[RunRec
 
 
 def with_findings(history: History, runs: Sequence[RunRecord]) -> History:
-    """Add each run's findings to `history`. Runs at the same time cannot know each other's."""
+    """Add each run's findings to `history`, which may lack those of runs that overlapped."""
     unrepeatable = {(r, m, (*key,)) for run in runs for r, m, key in run["unrepeatable"]}
     overruled = {(r, m, text) for run in runs for r, m, text in run["overruled"]}
     kept = {Change(*each) for run in runs for each in run["kept"]}
@@ -60,7 +54,7 @@ def files_of(key: CacheKey, runs: Mapping[str, RunRecord]) -> Fingerprints | Non
 
 
 def files_of_unended(runs: Sequence[RunRecord]) -> Fingerprints:
-    """Return the files that no run has put in the outline yet. The latest to be used stands."""
+    """Return the files used by runs that have not ended, and so are not yet in the manifest."""
     written = {name for run in runs for name in run["written"]}
     used = (item for run in runs if not run["ended"] for item in run["files"].items())
     return {name: mark for name, mark in used if name not in written and mark != CHANGED}
@@ -71,11 +65,11 @@ class Runs:
         self._folder, self._published, self._on_damage = folder, published, on_damage
 
     def read(self) -> list[RunRecord]:
-        """A record whose own file is lost is taken from provenance.json."""
+        """Return all records in order. One whose own file is lost is taken from provenance.json."""
         return numbered((self._from_published() | self._from_files()).values())
 
     def save(self, record: RunRecord) -> None:
-        write_atomically(self._folder / f"{record['id']}.json", as_json(record))
+        files.write_atomically(self._folder / f"{record['id']}.json", files.as_json(record))
 
     def restore(self) -> None:
         """Give each record of provenance.json a sound file of its own."""
@@ -91,9 +85,9 @@ class Runs:
         written = None
         try:
             while written != (records := self.read()):
-                write_if_different(self._published, as_json(records), waits=False)
+                files.write_if_different(self._published, files.as_json(records), waits=False)
                 written = records
-        except FileInUse:
+        except files.FileInUse:
             return False
         return True
 
@@ -113,7 +107,7 @@ class Runs:
 
     def _read(self, path: Path, listed: Callable[[Any], list[Any]]) -> dict[str, RunRecord]:
         try:
-            stored: Any = map(upgraded_record, listed(json.loads(read_bytes(path))))
+            stored: Any = map(upgraded_record, listed(json.loads(files.read_bytes(path))))
             records = (blank_record(record["id"]) | record for record in stored)
             return {record["id"]: record for record in numbered(records)}
         except FileNotFoundError:

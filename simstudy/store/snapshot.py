@@ -32,7 +32,7 @@ class Group(NamedTuple):
 class StoreSnapshot:
     folder: Folder
     ends: dict[Group, int]
-    """The number of each group's last replication, plus one."""
+    """For each group, the number of its last stored replication, plus one."""
     n_rows: int
     """The number of stored rows, current or not. One that is stored twice counts twice."""
     part_names: set[str]

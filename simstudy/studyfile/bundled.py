@@ -20,7 +20,7 @@ def studies() -> dict[str, Path]:
 
 
 def locate(study: str | Path) -> Path:
-    """The file at `study`, or else the bundled study of that name."""
+    """Return the path `study` if it is a file, or else that of the bundled study of that name."""
     path = Path(study).expanduser()
     if path.is_file() or (path.exists() and not path.is_dir()):
         return path

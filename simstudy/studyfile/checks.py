@@ -37,7 +37,7 @@ class Namesakes(Exception):
 
 
 class Distinct:
-    """Holds the levels of one factor to one label for each thing, and one thing for each key."""
+    """Refuses levels of one factor that share a label but differ, or are one under two labels."""
 
     def __init__(self) -> None:
         self._keys: dict[str, str] = {}
@@ -46,7 +46,7 @@ class Distinct:
         self._checked: dict[int, Value] = {}
 
     def add(self, value: Value, node: Node) -> bool:
-        """Returns whether the value is new."""
+        """Check one more level, and return whether it is new."""
         if id(value) in self._checked:
             return False
         self._checked[id(value)] = value

@@ -26,7 +26,7 @@ class Grid:
         resolver: Resolver,
         common: Collection[str],
     ) -> None:
-        """`name` is the one by which keys know the experiment."""
+        """`name` is the experiment's name in keys. `consumers` are the functions given factors."""
         self._name, self._follows, self._resolver = name, experiment.follows, resolver
         self._open_ended, self._common = signature.open_ended, common
         self._advice = signature.advice
@@ -45,7 +45,7 @@ class Grid:
     def scenarios(
         self, grid: Node, exclude: Node, methods: Sequence[Component]
     ) -> Iterator[tuple[Scenario, Node]]:
-        """Each scenario, with the block that made it."""
+        """Yield each scenario that is not excluded for all methods, with the block that made it."""
         is_factor = "method" in self._parameters or any(
             "method" in self._fields(block) for block in grid.listed()
         )
@@ -95,7 +95,7 @@ class Grid:
     def _rule(
         self, rule: Node, methods: Sequence[Component], *, is_factor: bool
     ) -> tuple[dict[str, set[str]], set[int]]:
-        """Return the levels, and the methods that are left out there. A factor `method` wins."""
+        """Read an entry of `exclude` as its levels, and the methods that it leaves out there."""
         fields = dict(rule.mapping("'n_samples: 100'"))
         if not fields:
             raise rule.error("an exclusion needs at least one factor, or `method`")

@@ -17,15 +17,7 @@ from simstudy.model.values import Component, Scenario
 from simstudy.stats.measures import MEASURES
 from simstudy.stats.precision import check_targets
 from simstudy.stats.reference import read_reference
-from simstudy.studyfile import bundled
-from simstudy.studyfile.checks import (
-    Distinct,
-    Namesakes,
-    check_measures,
-    check_scenario,
-    check_settings,
-    check_tables,
-)
+from simstudy.studyfile import bundled, checks
 from simstudy.studyfile.grid import Grid
 from simstudy.studyfile.nodes import Node, from_python
 from simstudy.studyfile.resolver import MEASURE_ROLE, Resolver
@@ -34,11 +26,10 @@ from simstudy.studyfile.signatures import Signature
 from simstudy.studyfile.study import Study
 from simstudy.studyfile.yamlfile import read_yaml, write_yaml
 from simstudy.terminal import Say
-from simstudy.usercode.depends import matches
 from simstudy.usercode.finder import Finder, NamedFunction
+from simstudy.usercode.other_files import copy_paths, is_script, matches
 from simstudy.usercode.program import Program, as_experiment
 from simstudy.usercode.renaming import Renames
-from simstudy.usercode.scripts import copy_paths, is_script
 
 StudySource = str | Path | Mapping[str, Any]
 
@@ -67,7 +58,7 @@ def open_study(
         finder = Finder(folder, settings.seed, homes or {}, namesakes, renames, say)
         try:
             return _load(root, settings, finder, file)
-        except Namesakes as clash:
+        except checks.Namesakes as clash:
             namesakes.add(clash.name)
 
 
@@ -113,12 +104,12 @@ def _load(root: Node, settings: StudyFile, finder: Finder, file: Path | None) ->
     listed = list(grid.scenarios(blocks, nodes["exclude"], program.methods))
     scenarios = _distinct(listed, blocks)
     measures = _components(stated.get("measures"), (), MEASURE_ROLE, resolver)
-    check_settings(settings, program, grid.factors, len(scenarios), nodes)
-    check_measures(measures, program, nodes["measures"])
+    checks.check_settings(settings, program, grid.factors, len(scenarios), nodes)
+    checks.check_measures(measures, program, nodes["measures"])
     with nodes["renamed"].blamed():
         finder.check_renames()
     with program.code.active():
-        costs = [check_scenario(program, *pair, grid.factors, nodes) for pair in scenarios]
+        costs = [checks.check_scenario(program, *pair, grid.factors, nodes) for pair in scenarios]
         levels = {
             c.key: c for s, _ in scenarios for c in s.factors.values() if isinstance(c, Component)
         }
@@ -156,7 +147,7 @@ def _load(root: Node, settings: StudyFile, finder: Finder, file: Path | None) ->
         text=write_yaml(document),
         copies=copies,
     )
-    check_tables(study.manifest, nodes["tables"])
+    checks.check_tables(study.manifest, nodes["tables"])
     with nodes["replications"].blamed():
         check_targets(study.manifest)
     with nodes["draw"].blamed():
@@ -205,12 +196,12 @@ def _components(node: Node | None, default: Any, role: str, resolver: Resolver) 
         raise node.error(f"this makes {len(components):,} {role}s; the limit is {limits.METHODS:,}")
     if len(components) < len(given):
         raise node.error(f"expected a list of {role}s")
-    distinct = Distinct()
+    distinct = checks.Distinct()
     return [component for component in components if distinct.add(component, node)]
 
 
 def _distinct(found: Iterable[tuple[Scenario, Node]], blocks: Node) -> list[tuple[Scenario, Node]]:
-    levels: dict[str, Distinct] = defaultdict(Distinct)
+    levels: dict[str, checks.Distinct] = defaultdict(checks.Distinct)
     scenarios: dict[str, tuple[Scenario, Node]] = {}
     for scenario, block in found:
         for name, value in scenario.factors.items():

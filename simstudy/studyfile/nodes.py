@@ -25,6 +25,7 @@ class Node:
     value: Any
     """A scalar, a function, a list of nodes or a dict of nodes."""
     where: str
+    """The file and line, or the path in a dict, as messages give it."""
     text: str | None = None
     """An unquoted scalar as it was typed."""
     container: str | None = None
@@ -49,7 +50,7 @@ class Node:
         return self.value
 
     def listed(self) -> list["Node"]:
-        """A list's items; a single value stands for a list of one."""
+        """Return a list's items. A single value stands for a list of one."""
         return self.value if isinstance(self.value, list) else [self]
 
     def mapping(self, example: str) -> dict[str, "Node"]:
@@ -58,17 +59,17 @@ class Node:
         return self.value
 
     def as_text(self) -> "Node":
-        """This value where text is expected: `name: 010` is not ten."""
+        """Return this node as it was typed, for where text is expected: `name: 010` is not ten."""
         return self if self.text is None or self.value is None else Node(self.text, self.where)
 
     def refuse_dotted_thousands(self) -> None:
-        """Call this where a whole number is expected."""
+        """Refuse a number such as 1.000 where a whole one is expected. It may be a thousand."""
         if self.text and _DOTTED_THOUSANDS.fullmatch(self.text):
             plain = self.text.replace(".", "")
             raise self.error(f"'{self.text}' may hold a thousands separator; write {plain}")
 
     def validated(self, model: type[Model], **replaced: Any) -> Model:
-        """This mapping as an instance of `model`, or the first fault with its place."""
+        """Return this mapping as an instance of `model`, or raise its first fault."""
         fields = self.mapping(f"'{next(iter(model.model_fields))}: ...'")
         known = [field.alias or name for name, field in model.model_fields.items()]
         if model.model_config.get("extra") == "forbid":
@@ -99,7 +100,7 @@ def explain(name: str, error: ValidationError) -> str:
 
 
 def from_label(node: Node) -> Node:
-    """Nodes for a label such as `t(df=2)`, all at the label's own place."""
+    """Parse a label such as `t(df=2)` into nodes, which all have the label's own place."""
 
     def convert(value: object) -> Node:
         if isinstance(value, dict):
@@ -113,7 +114,7 @@ def from_label(node: Node) -> Node:
 
 
 def from_python(value: Any, where: str) -> Node:
-    """Nodes for a study given as a dict."""
+    """Convert a Python value, such as a study given as a dict, into nodes."""
     counter = count()
 
     def convert(value: Any, path: str, depth: int) -> Node:

@@ -1,4 +1,8 @@
-"""From what a study says for a factor, a method or a parameter to the list of its levels."""
+"""From what a study says for a factor, a method or a parameter to the list of its levels.
+
+A list is a sweep, unless the parameter's annotation asks for a sequence. Each node that names a
+file or a function is also *respelled*, as it must read in the result folder's copy of the study.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -6,10 +10,17 @@ from functools import partial
 
 from simstudy.functions import RNG, Function
 from simstudy.model.values import Component, Value, content, same
-from simstudy.studyfile.containers import contained, read_container, spell_container
 from simstudy.studyfile.nodes import Node, from_label, from_python, refuse_unknown
 from simstudy.studyfile.signatures import REQUIRED, Parameter, Signature
-from simstudy.studyfile.sweeps import combinations, expand_range, is_range, refuse_too_many
+from simstudy.studyfile.sweeps import (
+    combinations,
+    contained,
+    expand_range,
+    is_range,
+    read_container,
+    refuse_too_many,
+    spell_container,
+)
 from simstudy.usercode.finder import Finder, NamedFunction, names_code
 
 # In two words, so that no factor is taken for it.
@@ -46,7 +57,7 @@ class Resolver:
         self._respelled[id(node)] = node, new
 
     def portable(self, node: Node) -> Node:
-        """The node as it reads beside copies of its files and functions, with no folders."""
+        """Return `node` with all respellings applied, for the result folder's copy of the study."""
         if id(node) in self._respelled:
             return self.portable(self._respelled[id(node)][1])
         if isinstance(node.value, list):
@@ -82,7 +93,7 @@ class Resolver:
     def _value(
         self, node: Node, parameter: Parameter, role: str, *, pluggable: bool
     ) -> list[Value]:
-        """One value, or several where a function inside it sweeps a parameter."""
+        """Read one value. It gives several levels if a function inside it sweeps a parameter."""
         node = read_container(node)
         value = node.value
         named = value["name"].value if isinstance(value, dict) and "name" in value else value
@@ -154,7 +165,7 @@ class Resolver:
         return [_with(component, picked, signature, role) for picked in combinations(choices, node)]
 
     def _fields(self, node: Node, role: str) -> dict[str, Node]:
-        """Each way of writing a function, as the mapping `{name: ..., parameter: ...}`."""
+        """Return any way of writing a function as the mapping `{name: ..., parameter: ...}`."""
         if isinstance(node.value, str):
             mapping = from_label(node)
         elif isinstance(node.value, dict):

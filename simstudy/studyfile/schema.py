@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from simstudy.model import limits
-from simstudy.model.manifest import StoredPrecision, StoredTableOptions
 from simstudy.studyfile.nodes import Node
 from simstudy.usercode.finder import object_name
 
@@ -78,9 +77,6 @@ class Precision(Strict):
             raise ValueError(f"min ({self.min}) is above max ({self.max}); give a lower min")
         return self
 
-    def stored(self) -> StoredPrecision:
-        return StoredPrecision(mcse=self.mcse, min=self.min, max=self.max)
-
 
 class TableOptions(Strict):
     """How tables are laid out."""
@@ -93,11 +89,6 @@ class TableOptions(Strict):
     """The decimals. Default: as many as suit the values."""
     brackets: Literal["sd", "mcse", "none"] = "sd"
     """What stands under each mean."""
-
-    def stored(self) -> StoredTableOptions:
-        return StoredTableOptions(
-            rows=self.rows, columns=self.columns, digits=self.digits, brackets=self.brackets
-        )
 
 
 class StudyFile(Strict):

@@ -47,12 +47,12 @@ class Parameter:
 
     @cached_property
     def sequence(self) -> Any:
-        """The sequence type that this is annotated with, if any."""
+        """The sequence type in the parameter's annotation, or None."""
         return next((kind for kind in self.kinds if (get_origin(kind) or kind) in _SEQUENCES), None)
 
     @cached_property
     def item(self) -> "Parameter":
-        """What each item of a list given for this parameter is held to."""
+        """The parameter that each item of a list is checked against."""
         given = set(get_args(self.sequence)) - {...}
         typed = len(given) == 1 and get_origin(self.sequence) is not np.ndarray
         return Parameter(self.name, given.pop() if typed else Any)
@@ -74,16 +74,16 @@ class Parameter:
 
     @property
     def takes_scalar(self) -> bool:
-        """Whether it is annotated as one number or word."""
+        """Whether the parameter is annotated as one number or word."""
         return all(k in (int, float, str, bool) or get_origin(k) is Literal for k in self.kinds)
 
     @property
     def takes_one(self) -> bool:
-        """Whether it is annotated as one number, word, function or file."""
+        """Whether the parameter is annotated as one number, word, function or file."""
         return not self.sequence and (self.takes_scalar or self.takes_function or self.takes_path)
 
     def refuse_collection(self, node: Node) -> None:
-        """Call this with a list or a mapping, which a number or a word cannot be."""
+        """Refuse a list or a mapping if the parameter takes one number or word."""
         if self.takes_scalar:
             raise node.error(f"{self.name}: expected one value, a list, or {{from, to, step}}")
 
@@ -138,7 +138,7 @@ class Signature:
 
     @classmethod
     def of(cls, function: Function, leading: tuple[str, ...] = ()) -> "Signature":
-        """`leading` names what the function's caller passes. Its `rng` goes by name alone."""
+        """Read a function's signature. `leading` names the arguments that its caller passes."""
         every = parameters_of(function)
         found = [p for name, p in every.items() if name != RNG]
         needed = [name for name in leading if name != RNG]
@@ -170,7 +170,7 @@ class Signature:
 
     @property
     def advice(self) -> str:
-        """What to add to a message on a parameter that has no value."""
+        """The advice to add to a message about a parameter that has no value."""
         return "" if self.takes_rng else f". {RNG_ADVICE}"
 
     @property

@@ -1,4 +1,4 @@
-"""A checked study, ready to run."""
+"""A checked study, ready to run, and the manifest that is stored of it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +16,9 @@ from simstudy.model.manifest import (
     Spelling,
     StoredComponent,
     StoredMeasure,
+    StoredPrecision,
     StoredScenario,
+    StoredTableOptions,
 )
 from simstudy.model.values import (
     Component,
@@ -53,13 +55,13 @@ class Study:
     reference: str | None
     """The path of the reference file among `copies`."""
     text: str
-    """The study file as it reads beside copies of everything it names."""
+    """The study file for the result folder, which names only `copies`."""
     copies: dict[str, bytes]
-    """All that `text` names, by relative path."""
+    """The content of each file that `text` names, by relative path."""
 
     @property
     def folder(self) -> Path:
-        """What the study's paths are relative to."""
+        """The folder that the study's paths are relative to."""
         return Path(self.program.study_folder)
 
     @cached_property
@@ -71,7 +73,7 @@ class Study:
 
     @cached_property
     def sources(self) -> dict[str, tuple[str, str]]:
-        """The path of each module's copy and the fingerprint of all its code, by its name."""
+        """For each module's name, the path of its copy and the fingerprint of all its code."""
         code = self.program.code
         copies = {name: code.copies([name]).popitem() for name in code.modules}
         return {name: (path, code_fingerprint(text)) for name, (path, text) in copies.items()}
@@ -90,7 +92,9 @@ class Study:
             description=self.settings.description or "",
             experiment=program.generator.key_name,
             seed=program.seed,
-            replications=wanted if isinstance(wanted, int) else wanted.stored(),
+            replications=wanted
+            if isinstance(wanted, int)
+            else StoredPrecision(**wanted.model_dump()),
             factors=self.factors,
             defaults={name: level(value) for name, value in self.defaults.items()},
             follows=dict(experiment.follows),
@@ -109,7 +113,7 @@ class Study:
             metrics=list(map(_entry, program.metrics)),
             spellings={role: spellings_of(values) for role, values in roles.items()},
             reference=self.reference,
-            tables=self.settings.tables.stored(),
+            tables=StoredTableOptions(**self.settings.tables.model_dump()),
             draw=self.settings.draw,
             layout=list(experiment.layout),
             titles=dict(experiment.titles),
@@ -140,7 +144,7 @@ def _measure(component: Component) -> StoredMeasure:
 
 
 def _conditions(program: Program, scenario: Scenario, revised: Function | None) -> dict[str, str]:
-    """`revised` is the hook by which a built-in generator says that only some scenarios changed."""
+    """Return a scenario's `CacheKey.conditions`. `revised` is a built-in's hook that adds some."""
     found = dict(chain(*map(conditions, [program.generator, program.setup, scenario.factors])))
     if revised:
         found |= call_with(revised, **{k: content(v) for k, v in scenario.factors.items()})

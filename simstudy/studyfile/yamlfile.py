@@ -37,7 +37,7 @@ def read_yaml(path: Path) -> Node:
 
 
 def write_yaml(fields: dict[str, Node]) -> str:
-    """Text that `read_yaml` reads back as these values."""
+    """Return YAML text that `read_yaml` reads back as these values."""
     text = yaml.serialize(
         _as_yaml(Node(fields, "")), None, yaml.SafeDumper, allow_unicode=True, width=100
     )

@@ -22,7 +22,7 @@ CACHED = type(functools.cache(len))
 
 
 def _picks_its_class(kind: type) -> bool:
-    """Whether a copy may get another class. One of SciPy's `Normal` is a standard normal."""
+    """Whether a class's `__new__` may give a copy another class, as SciPy's `Normal` does."""
     return isinstance(kind.__new__, FunctionType) and not hasattr(kind, "__getnewargs__")
 
 
@@ -46,7 +46,7 @@ def _deep_copy(value: T) -> T:
 
 
 def copy_as_far_as_possible(value: Any, depth: int = 0) -> tuple[Any, bool]:
-    """Return a deep copy, and whether it is whole. If not, it shares what refuses to be copied."""
+    """Return a deep copy, and whether it is whole. Parts that cannot be copied are shared."""
     with suppress(Exception):
         return _deep_copy(value), True
     if depth < _MOST_DEPTH and type(value) is dict:
@@ -102,7 +102,7 @@ def pickled(value: object, by_value: Collection[ModuleType]) -> bytes:
                 return _with_its_class(thing)
             if (imported := resolved(thing)) is not thing:
                 return operator.getitem, ([imported], 0)
-            if isinstance(thing, ForwardRef):  # It may hold all of its module's globals.
+            if isinstance(thing, ForwardRef):  # One may hold all of its module's globals.
                 return ForwardRef, (thing.__forward_arg__,)
             try:
                 reduced = super().reducer_override(thing)
@@ -142,12 +142,12 @@ def _with_its_class(thing: Any) -> Any:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        # Result folders of format 1 hold pickles that name the module by this path.
+        # A user's pickled function may name this module by its earlier path.
         if module == "simstudy.study.generators":
             module = "simstudy.usercode.generators"
         found = super().find_class(module, name)
         if module.startswith("cloudpickle") and name.startswith("_make_skeleton_"):
-            # Or else cloudpickle would write the copied methods into the user's own class.
+            # Under its own id, cloudpickle would write the copied methods into the user's class.
             return lambda *given: found(*given[:-2], f"{given[-2]} copy", given[-1])
         return found
 

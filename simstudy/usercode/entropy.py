@@ -5,7 +5,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Container, Mapping
-from types import FrameType
+from traceback import walk_stack
 
 from simstudy.model.values import digest
 
@@ -18,34 +18,33 @@ class Entropy:
         self._own_modules, self._process = own_modules, os.getpid()
         self.seed = ""
         self.counts: Counter[str] = Counter()
-        """How many seeds each module has had. So no module moves the seeds of another."""
+        """How many seeds each module has had. Counting by module keeps their seeds independent."""
         self.is_used = False
 
     def restart(self, seed: str) -> None:
         self.seed, self.counts = seed, Counter()
 
     def draw(self) -> int | None:
-        """Return 128 bits that follow from `seed`, or None where the system's should serve."""
+        """Return 128 bits that follow from `seed`, or None to use the system's entropy."""
         # Each forked child would get the same seeds.
-        if os.getpid() != self._process or not (caller := self._caller(inspect.currentframe())):
+        if os.getpid() != self._process or not (caller := self._caller()):
             return None
         self.is_used, caller = True, self._former_names.get(caller, caller)
         self.counts[caller] += 1
         return int(digest([self.seed, caller, self.counts[caller]]), 16)
 
-    def _caller(self, frame: FrameType | None) -> str | None:
-        """Return the module that asks, unless it is Python's own or a library that is loading."""
+    def _caller(self) -> str | None:
+        """Return the module that wants a seed, or None for Python itself or a library's import."""
         caller = None
-        while frame:
+        for frame, _ in walk_stack(inspect.currentframe()):
             name = str(frame.f_globals.get("__name__"))
             if name in self._own_modules or name.startswith("simstudy.worker"):
                 return caller or name
             if frame.f_code.co_name == "<module>":
-                # Its generator lasts, and would give the same draws in every runner.
+                # A generator made at import lasts, and would give the same draws in every runner.
                 return None
             if caller is None and name != "random" and not name.startswith(_GO_BETWEENS):
                 if name.partition(".")[0] in sys.stdlib_module_names:
                     return None
                 caller = name
-            frame = frame.f_back
         return None

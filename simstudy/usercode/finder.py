@@ -16,10 +16,9 @@ from simstudy.model import limits
 from simstudy.model.manifest import STUDY_FILE
 from simstudy.model.values import Component, GivenFile
 from simstudy.usercode import reach
-from simstudy.usercode.definitions import is_superseded
 from simstudy.usercode.importer import Source, UserCode
 from simstudy.usercode.imports import Collector, module_name
-from simstudy.usercode.objects import ObjectSnapshot
+from simstudy.usercode.objects import ObjectSnapshot, is_superseded
 from simstudy.usercode.renaming import Renames
 from simstudy.usercode.slow_imports import slow_import_named
 
@@ -42,9 +41,9 @@ def object_name(thing: Any) -> str:
 class NamedFunction:
     thing: Any
     component: Component
-    """It has no parameters yet."""
+    """The function as a `Component`, with no parameters yet."""
     spelling: str
-    """How a study names it from beside the copies of its code."""
+    """How the result folder's copy of the study file names the function."""
 
 
 class Finder:
@@ -191,7 +190,7 @@ class Finder:
         return describe(error) + place
 
     def given_file(self, text: str, *, required: bool) -> GivenFile | None:
-        """The file that a parameter names, if it names one."""
+        """Return the file that a parameter's `text` names, or None if it is no file's name."""
         try:
             path = self.folder / Path(text).expanduser()
             is_file = bool(path.suffix) and path.is_file()

@@ -1,5 +1,4 @@
-"""Random generators that live outside a function's arguments: `np.random.*`, `random.*`, and
-those that users keep in a global variable."""
+"""Global random generators: `np.random.*`, `random.*`, and those of other libraries."""
 
 import hashlib
 import pickle
@@ -19,7 +18,7 @@ _ORIGINAL_SEED = random.seed
 
 
 def shared_generator(index: int) -> Any:
-    """The object behind `np.random.*` (0) or `random.*` (1)."""
+    """Return the object behind `np.random.*` (index 0) or `random.*` (index 1)."""
     return (np.random.random.__self__, random.random.__self__)[index]  # type: ignore[attr-defined]
 
 
@@ -119,7 +118,7 @@ class LazyGlobals:
         self._was_read = True
 
     def seed(self, seed: str, *, everything: bool) -> None:
-        """Seed those in use. The first call must ask for `everything`."""
+        """Seed the generators that are known to be used. The first call must seed `everything`."""
         if everything or self.is_numpy_used:
             reseed(self._numpy, seed + "numpy")
         if everything and not self.is_numpy_used:
@@ -131,7 +130,7 @@ class LazyGlobals:
         self._was_read = False
 
     def has_new_use(self) -> bool:
-        """Whether one has been used for the first time."""
+        """Whether either generator has just been used for the first time."""
         is_new = False
         if not self.is_numpy_used and (self._was_read or self._state.raw != self._seeded_state):
             self.is_numpy_used = is_new = True
@@ -144,6 +143,7 @@ class LazyGlobals:
 
 @contextmanager
 def global_generators_kept() -> Iterator[None]:
+    """Put the states of `np.random.*` and `random.*` back afterwards."""
     numpy_state = shared_generator(0).get_state(legacy=False)
     python_state = shared_generator(1).getstate()
     try:

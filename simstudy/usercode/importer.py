@@ -1,4 +1,9 @@
-"""A study's own code and files as they were when it was loaded, usable in any process."""
+"""A study's own modules and files as they were when it was loaded, usable in any process.
+
+`UserCode` holds their text and is an import hook for it, so workers need no shared disk and an edit
+during a run changes nothing. The modules are in `sys.modules` only while it is `active`, so two
+studies can share a worker or a notebook though both have a `helper.py`.
+"""
 
 import hashlib
 import importlib
@@ -12,7 +17,7 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
 from pathlib import Path
@@ -31,7 +36,7 @@ from simstudy.usercode.generators import (
     seed_globals,
     seed_library,
 )
-from simstudy.usercode.places import is_installed, is_local
+from simstudy.usercode.installed import is_installed, is_local
 from simstudy.usercode.settings import ProcessSettings, SettingsChanges
 
 _SHARED = "modules.pickle"
@@ -41,7 +46,7 @@ _STAND_IN = f"from {__name__} import import_shared\nimport_shared(__name__, __fi
 @dataclass(frozen=True)
 class Source:
     path: Path
-    """Where it was read. Tracebacks and `__file__` show this; nothing is read from it again."""
+    """Where the module was read from. Tracebacks show this path, but it is not read again."""
     content: bytes
 
     @property
@@ -49,7 +54,7 @@ class Source:
         return self.path.name == "__init__.py"
 
     def package(self, name: str) -> str:
-        """Return what its relative imports start from, given the module's `name`."""
+        """Return the package that relative imports start from, given the module's `name`."""
         return name if self.is_package else name.rpartition(".")[0]
 
 
@@ -62,17 +67,12 @@ def _take_local_modules(names: set[str]) -> dict[str, ModuleType]:
 
 @dataclass
 class UserCode:
-    """An importer for the study's modules. They are visible only while it is `active`.
-
-    So two studies can share a worker or a notebook though both have a `helper.py`.
-    """
-
     study_seed: int = 0
     modules: dict[str, Source] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
     """Files given as parameters, and pickled function objects, by name."""
     targets: list[str] = field(default_factory=list)
-    """What the study names, in the order in which it was first loaded."""
+    """The functions that the study names, in the order in which they were first loaded."""
     former_names: dict[str, str] = field(default_factory=dict)
     """The name that each renamed module had first, which still seeds its generators."""
 
@@ -84,24 +84,18 @@ class UserCode:
         self._seed = ""
         self.entropy = Entropy(self.modules, self.former_names)
         self.needs_seed = False
-        """Whether `seed` is known to have work to do."""
+        """Whether the code is known to have a generator that `seed` must seed."""
         self.drew_nothing: set[str] = set()
         """The modules that were imported without a draw from a global or unseeded generator."""
         self.changes: dict[str, SettingsChanges] = {}
-        """What each module has set, in the order in which their imports ended."""
+        """What each module has changed of the process's settings, in the order of import."""
         self._library_variables: dict[str, str] = {}
         self._start: ProcessSettings | None = None
         self._settings: ProcessSettings | None = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserCode, (
-            self.study_seed,
-            self.modules,
-            self.files,
-            self.targets,
-            self.former_names,
-        )
+        return UserCode, tuple(getattr(self, each.name) for each in fields(self))
 
     @contextmanager
     def active(self) -> Iterator[list[warnings.WarningMessage]]:
@@ -223,7 +217,7 @@ class UserCode:
             self._library_variables[os.fsdecode(name)] = os.fsdecode(value)
 
     def load_targets(self) -> ProcessSettings:
-        """Import all that the study names, each from the same settings. Returns those."""
+        """Import each of `targets` under the same process settings, and return those settings."""
         start = self._start or ProcessSettings.initial()
         for target in self.targets:
             start.switch_from(ProcessSettings.current())
@@ -247,7 +241,7 @@ class UserCode:
         return getattr(importlib.import_module(module), attribute)
 
     def path_of(self, name: str) -> Path:
-        """A private copy of a given file, which goes away with this object."""
+        """Return the path of a copy of one of `files`, which lasts as long as this object."""
         return self._private_copy(name, self.files[name])
 
     def _private_copy(self, name: str, content: bytes) -> Path:

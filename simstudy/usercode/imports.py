@@ -10,7 +10,7 @@ from pathlib import Path
 
 from simstudy.model import limits
 from simstudy.usercode.importer import Source, UserCode
-from simstudy.usercode.places import is_local
+from simstudy.usercode.installed import is_local
 from simstudy.usercode.reach import imported_names
 
 _RESERVED = {*sys.stdlib_module_names, "simstudy", "__main__"}

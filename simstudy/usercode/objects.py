@@ -1,28 +1,36 @@
-"""Function objects, as from a notebook: known by their code and the values that they use."""
+"""Fingerprints and pickles of functions that are given as objects, as from a notebook.
 
+Such a function has no file. So it is described as plain data, with its code and, recursively, every
+global, closure and default that it uses. The description is the same on each version of Python.
+"""
+
+import ast
 import dataclasses
 import dis
 import hashlib
 import inspect
+import linecache
 import sys
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePath
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from simstudy.functions import revision_of
+from simstudy.model.fingerprints import behaviour
 from simstudy.model.values import digest
 from simstudy.usercode import reach
 from simstudy.usercode.copying import CACHED, pickled, resolved
-from simstudy.usercode.definitions import definition, instructions
 from simstudy.usercode.generators import GENERATORS, shared_index
 from simstudy.usercode.imports import Collector
-from simstudy.usercode.places import is_local
+from simstudy.usercode.installed import is_local
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str)
 _NOT_BEHAVIOUR = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__"}
@@ -43,7 +51,7 @@ class ObjectSnapshot:
         self._local_modules: set[ModuleType] = set()
         self._generators: list[Any] = []
         self.imported: set[str] = set()
-        """The local modules that it imports when it is called."""
+        """The local modules that the function imports when it is called."""
         described = self._describe(value, set())
         files = reach.fingerprint(collector.code.modules, (), dict.fromkeys(self.imported, "*"))
         self.fingerprint = digest([described, files])
@@ -60,7 +68,7 @@ class ObjectSnapshot:
         return module in self._local_modules
 
     def _describe(self, value: Any, names: set[str]) -> Any:
-        """Plain data that changes when the value's behaviour may. `names` are attributes in use."""
+        """Describe `value` as plain data. Of a user's module, only the attributes `names` count."""
         value = _MISSING if value is dataclasses.MISSING else resolved(value)
         if isinstance(value, Enum) and self._is_users(type(value).__module__):
             return self._describe((type(value), value.name, value.value), names)
@@ -175,3 +183,84 @@ def _is_generated(member: object) -> bool:
         return False
     code, module = function.__code__, function.__globals__.get("__name__", "")
     return "__create_fn__" in code.co_qualname or module in ("dataclasses", "collections")
+
+
+def instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    for step in dis.get_instructions(code):
+        if step.opname != "NOP":
+            yield step
+        if isinstance(step.argval, CodeType):
+            yield from instructions(step.argval)
+
+
+def bytecode(function: FunctionType) -> object:
+    """Describe a function by its bytecode, which holds for this version of Python only."""
+    steps = instructions(function.__code__)
+    return [function.__code__.co_varnames, [[s.opname, _argument(s.argval)] for s in steps]]
+
+
+def _argument(value: object) -> object:
+    if isinstance(value, CodeType):
+        return value.co_varnames
+    return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
+
+
+def definition(function: FunctionType) -> object:
+    """Describe a function by its source or, if that is gone or was edited, by its bytecode."""
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    text = "".join(linecache.getlines(code.co_filename))
+    with suppress(SyntaxError, ValueError):
+        tree, compiled = _parsed(text)
+        if code in compiled and (node := _node_of(code, tree)):
+            return behaviour([node.args, node.body])
+    return bytecode(function)
+
+
+def is_superseded(function: object) -> bool:
+    """Whether a notebook has since defined another function under this function's name."""
+    if not isinstance(function, FunctionType) or function.__module__ != "__main__":
+        return False
+    latest = vars(sys.modules["__main__"]).get(function.__qualname__)
+    if not isinstance(latest, FunctionType) or hasattr(latest, "__wrapped__"):
+        return False
+    then, now = (
+        (bytecode(f), repr(f.__defaults__), repr(f.__kwdefaults__)) for f in (function, latest)
+    )
+    return then != now
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: str) -> tuple[ast.Module, list[CodeType]]:
+    """Return the tree and its functions' code. A notebook compiles each statement by itself."""
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(text)
+        pieces = [tree, *(ast.Module([statement], []) for statement in tree.body)]
+        compiled = [compile(piece, "", "exec", dont_inherit=True) for piece in pieces]
+    for code in compiled:
+        compiled += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return tree, compiled
+
+
+def _node_of(code: CodeType, tree: ast.Module) -> ast.FunctionDef | ast.Lambda | None:
+    """Return the one definition that starts on the code's first line and spans its body."""
+    places = [(p[0], p[2]) for p in code.co_positions() if p[0] and (p[2] or p[3])]
+    found = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.Lambda)
+        and getattr(node, "name", "<lambda>") == code.co_name
+        and min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])
+        == code.co_firstlineno
+    ]
+    if len(found) > 1:
+        found = [
+            node
+            for node in found
+            if places
+            and all(
+                (node.lineno, node.col_offset) <= p <= (node.end_lineno, node.end_col_offset)
+                for p in places
+            )
+        ]
+    return found[0] if len(found) == 1 else None

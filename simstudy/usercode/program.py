@@ -38,9 +38,9 @@ class Program:
     """The most seconds for drawing the data, for a fit, and for scoring it."""
     keep_estimates: Literal["auto"] | bool
     working_folder: str
-    """A runner starts there, if its machine has that folder."""
+    """The folder that a runner starts in, if its machine has that folder."""
     study_folder: str
-    """The files that the code reads are known by their path from there."""
+    """The folder that the study's paths, and those of the files that it reads, start from."""
     now: dict[str, Any] = field(default_factory=dict)
     """The `replication` that is running, and its scenario's `setup`."""
 
@@ -59,6 +59,7 @@ class Program:
         return self._bound(setup, function, accepted(function, factors) | given)
 
     def bind(self, component: Component, factors: Mapping[str, Any] | None = None) -> BoundFunction:
+        """Return a component as a callable, with its parameters and the `factors` that it wants."""
         role, slash, name = component.target.partition("/")
         function = self.experiment.components[role][name] if slash else self.code.find(role)
         taken = {name: value for name, value in (factors or {}).items() if name in component.wants}

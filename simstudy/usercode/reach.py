@@ -52,7 +52,7 @@ def _names_in_text(node: ast.AST) -> list[str]:
 
 
 def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
-    """Yield those that run on import, with one import for each name."""
+    """Yield the statements that run on import, with a statement for each imported name."""
     for node in tree.body:
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
@@ -110,7 +110,7 @@ class _Module:
                 self.definitions[defined].append(node)
 
         def is_inert(call: ast.AST) -> bool:
-            """A library's call is, if it gets nothing of the file's and draws no random number."""
+            """Whether a call uses none of the file's own names, and drew no random number."""
             used = {node.id for node in ast.walk(call) if isinstance(node, ast.Name)}
             return drew_nothing and not isinstance(call, ast.NamedExpr) and used.isdisjoint(own)
 

@@ -37,7 +37,7 @@ class ProcessSettings:
 
     @classmethod
     def initial(cls) -> Self:
-        """Return those that the code starts with. Every warning counts, whoever runs it."""
+        """Return the settings that a study's code starts with, in which no warning is hidden."""
         filters = [("ignore", None, ResourceWarning, None, 0), ("always", None, Warning, None, 0)]
         errors = {"all": "warn", "under": "ignore"}
         return replace(cls.current(), warning_filters=filters, numpy_errors=errors)
@@ -57,7 +57,7 @@ class ProcessSettings:
         return settings
 
     def switch_from(self, active: "ProcessSettings") -> None:
-        """Like `apply`, but quick enough for each call. It leaves the import path alone."""
+        """Replace the `active` settings with these, except for the import path."""
         if self.folder != active.folder:
             with suppress(OSError):
                 os.chdir(self.folder)
@@ -69,14 +69,9 @@ class ProcessSettings:
         np.seterr(**self.numpy_errors)
 
     def apply(self) -> None:
-        with suppress(OSError):
-            os.chdir(self.folder)
-        for name in os.environ.keys() - self.environment.keys():
-            del os.environ[name]
-        os.environ.update(self.environment.items() - os.environ.items())
+        """Make these the settings of this process, whatever it has now."""
+        self.switch_from(self.current())
         sys.path[:] = self.import_path
-        set_warning_filters(self.warning_filters)
-        np.seterr(**self.numpy_errors)
 
 
 @dataclass(frozen=True)

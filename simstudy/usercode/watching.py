@@ -1,4 +1,9 @@
-"""Seeing which files and packages a study's code uses, through Python's audit events."""
+"""Seeing which files and packages a study's code uses, through Python's audit events.
+
+A file that the code reads or runs is an input, and its fingerprint is reported. A file that the
+code writes, or that changes while it is being used again and again, is its own output, and is
+ignored.
+"""
 
 import inspect
 import math
@@ -13,20 +18,12 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from stat import S_ISREG
 from time import time_ns
+from traceback import walk_stack
 from typing import Any
 
+from simstudy.model import usage
 from simstudy.model.fingerprints import file_fingerprint, relative_path
-from simstudy.model.usage import (
-    ANY_MODULE,
-    CHANGED,
-    DISTRIBUTION,
-    PACKAGE,
-    READ,
-    WRITTEN,
-    UsageEvent,
-)
-from simstudy.usercode.packages import package_of
-from simstudy.usercode.places import is_installed, is_system
+from simstudy.usercode.installed import is_installed, is_system, package_of
 from simstudy.usercode.program import Program
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -42,11 +39,11 @@ class _Seen:
     fingerprint: str
     """The fingerprint of the content that the code has used, or CHANGED if it used several."""
     latest: str
-    """The fingerprint at the last look."""
+    """The file's fingerprint when it was last used."""
     readers: set[str] = field(default_factory=set)
     has_just_changed: bool = False
     is_racy: bool = False
-    """Whether it could still change and keep its `stamp`, being dated in that same whole second."""
+    """Whether the file could still change within the same second, and so keep its `stamp`."""
 
 
 def _latest_write_ns(modified_ns: int) -> int:
@@ -59,7 +56,7 @@ class Watcher:
         self,
         program: Program,
         scratch: Path,
-        tell: Callable[[UsageEvent], None],
+        tell: Callable[[usage.UsageEvent], None],
         wait: Callable[[float], None],
     ) -> None:
         """`wait` sleeps for some seconds that are not counted against the running fit."""
@@ -122,7 +119,7 @@ class Watcher:
                 self._use(Path(os.fsdecode(folder or "."), word).expanduser())
 
     def _wait_for_a_new_second(self) -> None:
-        """Where dates are whole seconds, keep a new input from passing for a program's output."""
+        """Wait if file dates are whole seconds, so that a new input is not taken for an output."""
         if self._home.is_dir() and self._home.stat().st_mtime_ns % SECOND_NS == 0:
             next_second = (self._started_at // SECOND_NS + 1) * SECOND_NS
             self._wait(max(next_second + CLOCK_LAG_NS - time_ns(), 0) / SECOND_NS)
@@ -140,7 +137,7 @@ class Watcher:
             self._ignored.add(str(real))
             self._n_written += 1
             if self._n_written < MAX_WRITTEN or str(real) in self._seen:
-                self._tell((WRITTEN, relative_path(real, self._home), "", ""))
+                self._tell((usage.WRITTEN, relative_path(real, self._home), "", ""))
 
     def _use(self, path: Any, *, may_be_output: bool = False) -> None:
         if (real := self._watched(path)) is None or not S_ISREG((status := real.stat()).st_mode):
@@ -152,35 +149,31 @@ class Watcher:
             self._own(real)
             return
         is_unchanged = seen and seen.stamp == stamp and not seen.is_racy
-        latest = seen.latest if seen and is_unchanged else file_fingerprint(real) or CHANGED
+        latest = seen.latest if seen and is_unchanged else file_fingerprint(real) or usage.CHANGED
         seen = self._seen[str(real)] = seen or _Seen(stamp, latest, latest)
         has_changed = seen.stamp != stamp or latest != seen.latest
         if has_changed and seen.has_just_changed:
             self._own(real)
             return
         if has_changed and latest != seen.fingerprint:
-            seen.fingerprint, seen.readers = CHANGED, set()
+            seen.fingerprint, seen.readers = usage.CHANGED, set()
         seen.stamp, seen.latest, seen.has_just_changed = stamp, latest, has_changed
         seen.is_racy = 0 <= written_by - now < 2 * SECOND_NS
         for module in self._running_modules() - seen.readers:
             seen.readers.add(module)
-            self._tell((READ, relative_path(real, self._home), seen.fingerprint, module))
+            self._tell((usage.READ, relative_path(real, self._home), seen.fingerprint, module))
 
     def _running_modules(self) -> set[str]:
-        frame = inspect.currentframe()
-        names = set()
-        while frame:
-            names.add(frame.f_globals.get("__name__"))
-            frame = frame.f_back
-        return (self._modules.keys() & names) or {ANY_MODULE}
+        names = {frame.f_globals.get("__name__") for frame, _ in walk_stack(inspect.currentframe())}
+        return (self._modules.keys() & names) or {usage.ANY_MODULE}
 
     def tell_packages(self) -> None:
         """Tell the version of each installed package that has been loaded since the last call."""
         loaded = {name for name in list(sys.modules) if "." not in name and name[0] != "_"}
         for name in loaded - self._modules_seen - sys.stdlib_module_names:
             if package := package_of(name, getattr(sys.modules[name], "__dict__", {})):
-                self._tell((PACKAGE, name, package.version, ""))
-                self._tell((DISTRIBUTION, *package.distribution, ""))
+                self._tell((usage.PACKAGE, name, package.version, ""))
+                self._tell((usage.DISTRIBUTION, *package.distribution, ""))
         self._modules_seen = loaded
 
 

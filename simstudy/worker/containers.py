@@ -90,7 +90,7 @@ def _named_items(given: Any) -> list[tuple[Any, Any]] | None:
         return list(zip(given._fields, given, strict=True))
     if dataclasses.is_dataclass(given):
         return [(field.name, getattr(given, field.name)) for field in dataclasses.fields(given)]
-    if isinstance(given, SimpleNamespace) or hasattr(given, "model_dump"):  # That is pydantic's.
+    if isinstance(given, SimpleNamespace) or hasattr(given, "model_dump"):  # A pydantic model.
         return list(vars(given).items())
     if names := getattr(getattr(given, "dtype", None), "names", None):
         return [(name, given[name]) for name in names]
@@ -98,7 +98,7 @@ def _named_items(given: Any) -> list[tuple[Any, Any]] | None:
 
 
 def is_finite(estimate: Any, depth: int = 0) -> bool:
-    """Whether something is there, and no number that can be seen in it is missing or infinite."""
+    """Whether an estimate is not None, and holds no number that is missing or infinite."""
     if estimate is None:
         return depth > 0  # Inside an estimate it may stand for an option that is not set.
     if depth < MOST_DEPTH and not hasattr(estimate, "to_numpy"):
@@ -111,5 +111,5 @@ def is_finite(estimate: Any, depth: int = 0) -> bool:
         if numbers.dtype.kind == "O":
             return all(math.isfinite(as_number(item)) for item in numbers.ravel())
         return bool(np.isfinite(numbers).all() and not np.any(getattr(numbers, "mask", False)))
-    except (TypeError, ValueError, RuntimeError):  # It holds no numbers that we can read.
+    except (TypeError, ValueError, RuntimeError):  # The estimate has no readable numbers.
         return True

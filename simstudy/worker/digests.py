@@ -47,7 +47,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _add(write: Callable[[bytes], object], value: Any) -> None:
-    """Arrays and plain numbers do without pickle, which would take as long as a cheap fit."""
+    """Feed `value` to `write`. Arrays and numbers skip pickle, which costs as much as a fit."""
     kind = type(value)
     if kind is np.ndarray and not value.dtype.hasobject:
         write(_array_header(value.dtype, value.shape))
@@ -69,7 +69,7 @@ def _array_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 
 def digest_of(data: Any, truth: Any) -> float:
-    """Return 48 bits, which a float holds exactly. What cannot be read gets random ones."""
+    """Hash a sample to 48 bits, which a float holds exactly. An unreadable one gets random bits."""
     hashed = hashlib.sha256()
     try:
         _add(hashed.update, data)
@@ -80,7 +80,7 @@ def digest_of(data: Any, truth: Any) -> float:
 
 
 def numbers_in(value: object, depth: int = 0) -> Iterator[NDArray[Any]]:
-    """Yield the arrays and fractions in `value`. Other things may be ids, or hold caches."""
+    """Yield the arrays and floats in `value`. Other things are left out, as they may be ids."""
     if isinstance(value, Sample):
         value = value.data
     if hasattr(value, "to_numpy") and hasattr(value, "select_dtypes"):

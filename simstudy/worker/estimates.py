@@ -65,7 +65,7 @@ def keep(row: Row, estimate: Any, warned: tuple[str, ...], policy: Policy) -> No
 
 
 def keep_as_values(row: Row, estimate: Any, warned: tuple[str, ...], policy: Policy) -> None:
-    """Like `keep`, for a method that returns its own metrics. Those are mostly all there is."""
+    """Like `keep`, but a dict of plain numbers gets only a form, since the row has the numbers."""
     if policy and type(estimate) is dict and not row.errors:
         form, is_whole = _values_form(tuple(estimate), tuple(map(type, estimate.values())), warned)
         if form and not (is_whole and max(map(abs, row.numbers.values())) >= 2**53):

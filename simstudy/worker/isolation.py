@@ -1,4 +1,10 @@
-"""Calling a user's function so that it leaves the process as it found it."""
+"""Calling a user's function so that no call can affect another through the state of the process.
+
+Before a call, the global random generators are seeded for its replication, and the settings of its
+own files are put in force. After it, the working folder, warning filters and standard streams are
+put back. Seeding costs more than a quick call, so it is skipped until the code is seen to use a
+global generator; that one call is then repeated, by way of `Unseeded`.
+"""
 
 import os
 import pickle
@@ -20,23 +26,24 @@ from simstudy.usercode.program import Program
 from simstudy.usercode.settings import ProcessSettings, set_warning_filters
 
 FAULTS = (Exception, SystemExit)
-# Beside a call that takes longer than this, seeding costs next to nothing.
+# A longer call than this always gets its global generators seeded, which then costs little.
 QUICK_SECONDS = 0.002
 MAX_WARNINGS = 5
 SETUP_BYTES = 256 * 2**20
 
 
 def _exit_forked_child() -> None:
-    """A child that leaves the user's function must not go on as a second runner."""
+    """End a forked child that has left the user's function, or it would be a second runner."""
     code = getattr(sys.exception(), "code", sys.exception())
     os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 @contextmanager
 def isolated(program: Program, lazy_globals: LazyGlobals | None = None) -> Iterator["Isolation"]:
-    """Load all of the study's code, in one order, so that what it sets holds from the first fit.
+    """Load all of the study's code, in a fixed order, and yield the `Isolation` to call it with.
 
-    A runner gives `lazy_globals`, since it can notice every use of a global generator.
+    Only a runner gives `lazy_globals`, since only there can every use of a global generator be
+    seen.
     """
     with program.code.active() as caught, global_generators_kept():
 
@@ -53,23 +60,23 @@ def isolated(program: Program, lazy_globals: LazyGlobals | None = None) -> Itera
 
 
 class Unseeded(BaseException):
-    """The call drew from a generator that was left unseeded. Make it again, with new arguments."""
+    """A call has drawn from a generator that was not seeded, and must be made again."""
 
 
 @dataclass(slots=True)
 class Use:
-    """One of the study's functions in one scenario."""
+    """One of the study's functions as one scenario calls it."""
 
     function: Function
     scenario: str
     purpose: str
     is_ours: bool
-    """Our own code needs no isolation."""
+    """Whether the function is built in, and so needs no isolation."""
     settings: ProcessSettings
     seconds: float = 0.0
-    """How long its last call took."""
+    """How long the last call took."""
     is_quick: bool = False
-    """Whether that was so short that seeding would matter."""
+    """Whether the last call was so short that seeding the global generators would slow it."""
 
 
 @dataclass(frozen=True)
@@ -87,26 +94,26 @@ class Isolation:
         lazy_globals: LazyGlobals | None,
         start: ProcessSettings,
     ) -> None:
-        """`start` has the settings that are in force, with no file's changes."""
+        """`start` has the process's settings without the changes that any of the files make."""
         self.program, self.caught = program, caught
         self._globals = lazy_globals or LazyGlobals()
         # A call that timed out on unseeded draws could not be taken back.
         self._seeds_lazily = lazy_globals is not None and program.timeout is None
         self._start = self._active = start
-        # What a module sets that a fit imports later is the fit's own change.
+        # The copy leaves out the changes of modules that a fit imports later.
         self._changes, self._distinct = dict(program.code.changes), [start]
         self.held: dict[str, None] = {}
         """The warnings of a fit, while it is being scored."""
         self.setups: dict[str, Setup] = {}
         """The results of the study's setup, by the scenario's key."""
         self.has_moved = False
-        """A runner sets this at each `os.chdir`. After a slow call it is not relied on."""
+        """Whether the code has called `os.chdir`. The runner sets this from an audit event."""
         self.n_forks = 0
-        """A runner counts up in each forked child, which is quicker than asking for its id."""
+        """The runner adds one to this in a forked child. That is quicker to check than the pid."""
         self._hooks = sys.stdin, sys.stdout, sys.stderr, warnings.showwarning
 
     def use(self, function: Function, scenario: str, purpose: str, made_of: Value) -> Use:
-        """`made_of` has the study's functions that `function` is or calls."""
+        """Prepare `function` for `call`. `made_of` has the components that it is or calls."""
         # A function from the experiment's catalog is in the experiment's files.
         owners = (self.program.generator if "/" in c.target else c for c in components(made_of))
         modules = frozenset[str]().union(*(each.modules for each in owners))
@@ -182,5 +189,5 @@ class Isolation:
 
 
 def tells_of_no_convergence(warning: str) -> bool:
-    """scikit-learn, statsmodels and lifelines each have a class of this name."""
+    """Whether a warning is a ConvergenceWarning, as of scikit-learn, statsmodels or lifelines."""
     return warning.partition(":")[0].endswith("ConvergenceWarning")

@@ -1,4 +1,4 @@
-"""One runner process, seen from outside: starting it, its pipes, and its end."""
+"""A runner process as its supervisor sees it: starting it, its pipes, and ending it."""
 
 import json
 import marshal
@@ -18,7 +18,7 @@ from typing import IO, Any, cast
 from simstudy.usercode.program import Program
 from simstudy.worker import messages, watchdog
 
-# Dask gives its workers this one, so released results depend on it.
+# The PYTHONHASHSEED of runners. It is the one that Dask sets, and released results depend on it.
 HASH_SEED = "6640"
 THREADED_LIBRARIES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
 ENVIRONMENT = {
@@ -27,7 +27,7 @@ ENVIRONMENT = {
     "VECLIB_MAXIMUM_THREADS": "1",
     # With another back end, `plt.show()` would wait for its window to be closed.
     "MPLBACKEND": "agg",
-    # Or else glibc hands each large array back to the kernel, only to fault it in again.
+    # By default glibc hands each large array back to the kernel, only to fault it in again.
     "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
 }
@@ -96,7 +96,7 @@ class RunnerProcess:
 
     @property
     def exit_status(self) -> int | None:
-        """It is None while the process lives, and minus the number of a signal that ended it."""
+        """None while the process lives, and then its exit code or minus its fatal signal."""
         return self._process.poll()
 
     def send(self, request: object) -> None:
@@ -106,7 +106,7 @@ class RunnerProcess:
             self._requests.flush()
 
     def receive(self, seconds: float) -> list[messages.Message]:
-        """Return what has come, after waiting this long at most for the first."""
+        """Return the messages that have come, after waiting at most `seconds` for the first."""
         chunks = [self._unread]
         with suppress(queue.Empty):
             chunks.append(self._chunks.get(timeout=seconds))
@@ -136,7 +136,7 @@ class RunnerProcess:
             self._output_ended.set()
 
     def take_output(self, *, to_the_end: bool) -> str:
-        """Return the end of what it has printed since the last call."""
+        """Return the last OUTPUT_BYTES of what the runner has printed since the last call."""
         if to_the_end:
             self._output_ended.wait(EXIT_SECONDS)
         with self._output_lock:
@@ -146,7 +146,7 @@ class RunnerProcess:
         return f"[{cut:,} bytes left out]\n{text}" if cut else text
 
     def show_stack(self) -> None:
-        """Have it print where its code is, which works also while that holds the GIL."""
+        """Have the runner print its traceback, which works even while its code holds the GIL."""
         if sys.platform != "win32" and self._is_greeted:
             self._process.send_signal(signal.SIGUSR2)
             time.sleep(0.05)
@@ -160,13 +160,13 @@ class RunnerProcess:
         self.kill()
 
     def kill(self) -> None:
-        """End it now. What it had sent can still be received."""
+        """End the runner and its descendants now. What it had sent can still be received."""
         watchdog.end(self._process.pid, self._scratch)
         self._watchdog.kill()
         for process in (self._process, self._watchdog):
             with suppress(OSError):
                 cast(IO[bytes], process.stdin).close()
-            # One that waits for a dead file server cannot even be killed.
+            # A process that waits for a dead file server cannot even be killed.
             with suppress(subprocess.TimeoutExpired):
                 process.wait(EXIT_SECONDS)
         for reader in self._readers:

@@ -1,4 +1,8 @@
-"""One replication: draw the data, fit each method, score each fit. A failure becomes a row."""
+"""One replication: draw the data, fit each method, and score each fit. A failure becomes a row.
+
+Each method gets its own copy of the data and its own random stream. A row with a kept estimate is
+scored without a fit. A cheap replication spends most of its time here, so each added call counts.
+"""
 
 import dis
 import math
@@ -50,7 +54,7 @@ _PLAIN_NUMBERS = {float, np.float64, bool, np.bool_, np.int64}
 
 @dataclass(slots=True)
 class Trace:
-    """All that one replication made. Only the rows leave a runner."""
+    """The rows, data, estimates and errors of one replication. Only the rows leave a runner."""
 
     rows: list[Row]
     data: Any
@@ -60,7 +64,7 @@ class Trace:
 
 
 class Observer:
-    """Follows a replication step by step. This one does nothing with what it is told."""
+    """Hears of each step of a replication as it begins, and of each row. This base ignores them."""
 
     loading_seconds = 0.0
     """The time spent importing and compiling code, which only a process's first fits pay."""
@@ -76,7 +80,7 @@ class Observer:
 def replicator(
     program: Program, scenario: Scenario, methods: Sequence[int]
 ) -> Iterator["Replicator"]:
-    """Replicate in this process, as a debugger needs. It has no guard against hangs or crashes."""
+    """Yield a `Replicator` in this process, as for a debugger. Nothing guards against a crash."""
     import scipy.linalg  # noqa: F401  Only a BLAS that is loaded can be limited.
     from threadpoolctl import threadpool_limits
 
@@ -94,9 +98,9 @@ class _Method:
     use: Use
     streams: Streams
     unused_rng: np.random.Generator | None
-    """One generator serves all replications if the method never looks at it."""
+    """A generator for all replications, if the method never looks at it, and else None."""
     metrics: list[tuple[Component, Use, Streams | None]]
-    """A metric has streams if it has a parameter `rng`."""
+    """Each metric, ready to call, with its streams if it has a parameter `rng`."""
 
 
 def _ignores_rng(method: Function) -> bool:
@@ -113,7 +117,7 @@ def _ignores_rng(method: Function) -> bool:
 
 
 class Replicator:
-    """A cheap replication spends most of its time in here, so each further call counts."""
+    """Computes replications of one scenario for some of the methods."""
 
     def __init__(
         self,
@@ -162,10 +166,10 @@ class Replicator:
         caveat = self.experiment.caveat
         self._caveat = caveat and use(caveat, "caveat", program.generator)
         self.kept: Mapping[tuple[int, int], KeptEstimate] = {}
-        """A method and replication with one of these is scored, and not fitted."""
+        """The estimates to score in place of a fit, by method and replication."""
         self.verifies_data = True
-        """Whether it is scored only on the data that it was fitted to."""
-        # Our generators repeat their data, as tests hold them to.
+        """Whether a kept estimate is scored only on data with the digest that it was fitted to."""
+        # Built-in generators need no digest, since tests show that they repeat their data.
         self._needs_digest = has_user_code(program.makers(scenario))
         self._shared_data: bytes | None = None
         """The numbers in the data, once a method has been given a part that cannot be copied."""
@@ -358,7 +362,7 @@ class Replicator:
 
 
 def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None:
-    """The numbers are the estimate here, so one that is not finite fails the fit."""
+    """Put the mapping that a method returned into `row`. A number that is not finite fails."""
     # A pandas Series will do too, and is no Mapping.
     if not hasattr(estimate, "items") or not len(estimate):
         raise TypeError(

@@ -1,4 +1,4 @@
-"""The runner itself: it loads a study's code once, and then serves its supervisor's requests."""
+"""The main loop of a runner, which loads a study's code and serves its supervisor's requests."""
 
 import faulthandler
 import gc
@@ -9,7 +9,7 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter, sleep
@@ -32,7 +32,7 @@ from simstudy.worker.tracing import RngTracer
 
 
 class PipeObserver(Observer):
-    """Tells the supervisor of each step before it begins, since it may never end."""
+    """Sends a message for each step before it begins, since the step may never end."""
 
     def __init__(self, pipe: int) -> None:
         self.scenario = 0
@@ -95,6 +95,7 @@ class PipeObserver(Observer):
 def compute(
     isolation: Isolation, observer: PipeObserver, batch: Batch, scenarios: Mapping[int, Scenario]
 ) -> None:
+    """Compute a batch's replications until its time limit. The rows go out through `observer`."""
     deadline = observer.clock() + batch.time_limit
     for span in batch.spans:
         observer.scenario = span.scenario
@@ -118,12 +119,6 @@ def compute(
             return
 
 
-def call(
-    isolation: Isolation, _: PipeObserver, function: Callable[..., object], *arguments: object
-) -> object:
-    return function(isolation, *arguments)
-
-
 def _take_pipes() -> tuple[BinaryIO, int]:
     """Keep the pipes from the study's code: it reads nothing, and prints to the error pipe."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.dup(1)
@@ -139,7 +134,7 @@ def _reset_signals() -> None:
     if sys.platform == "win32":
         import msvcrt
 
-        # Or else a crashed runner would live on behind a dialog box.
+        # Windows would keep a crashed runner alive behind a dialog box.
         msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
     else:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -183,7 +178,8 @@ def main(scratch: str) -> None:
             function, arguments = pickle.load(requests)
             observer.forget_kinds()
             try:
-                result, problem = function(isolation, observer, *arguments), None
+                given = (isolation, observer) if function is compute else (isolation,)
+                result, problem = function(*given, *arguments), None
             except FAULTS as error:
                 result, problem = None, describe(error)
             watcher.tell_packages()

@@ -1,4 +1,4 @@
-"""A random stream for each seed, scenario, replication and purpose. Nothing else has a say.
+"""The random streams: one for each seed, scenario, replication and purpose, and nothing else.
 
 Making a SeedSequence costs more than a cheap replication. So its hash is computed here for many
 replications at once, and a real one is made only for code that asks for it.
@@ -23,7 +23,7 @@ def _powers(start: int, factor: int, first: int, count: int) -> Words:
     return np.array([start * pow(factor, e, 2**32) % 2**32 for e in exponents], np.uint32)
 
 
-# These are SeedSequence's constants. By the ninth word it has used 32 of the first kind.
+# SeedSequence's hash constants. It uses 32 input constants before the replication's word.
 _INPUT_CONSTANTS = _powers(0x43B0D7E5, 0x931E8875, 32, 21)
 _OUTPUT_CONSTANTS = _powers(0x8B51F9DD, 0x58F38DED, 0, 9)
 _POOL_FACTOR, _WORD_FACTOR = np.uint32(0xCA01F9DD), np.uint32(0x4973F715)
@@ -78,7 +78,7 @@ class Streams:
 
 
 class _Deferred(SeedSequence):
-    """Gives PCG64 its state, and leaves all else to the real SeedSequence."""
+    """Gives PCG64 its precomputed state, and makes the real SeedSequence for any other use."""
 
     def __init__(self, streams: Streams, replication: int, state: NDArray[np.uint64]) -> None:
         self._origin, self._unused = (streams, replication), [state]

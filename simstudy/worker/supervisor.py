@@ -1,4 +1,9 @@
-"""Running batches in a runner, whatever the code in them does. Every back end does it this way."""
+"""The supervisor, which gets batches through a runner whatever the study's code does there.
+
+It kills a runner whose step passes the `timeout`, and makes timed-out rows of that step. If a
+runner dies, the step is tried once more by itself in a new one, and only a second death fails its
+rows.
+"""
 
 import math
 import signal
@@ -16,8 +21,8 @@ from simstudy.model.usage import Usage
 from simstudy.model.values import Scenario
 from simstudy.usercode.program import Program
 from simstudy.worker import runner
+from simstudy.worker.messages import BatchUpdate, UpdateCollector
 from simstudy.worker.process import HASH_SEED, RunnerProcess
-from simstudy.worker.updates import BatchUpdate, UpdateCollector
 
 POLL_SECONDS = 0.05
 SHOWN_OUTPUT = 1500
@@ -72,11 +77,7 @@ class Supervisor:
             self._process = None
 
     def run(
-        self,
-        batch: Batch,
-        scenarios: Mapping[int, Scenario],
-        update_seconds: float,
-        stop: Stop,
+        self, batch: Batch, scenarios: Mapping[int, Scenario], update_seconds: float, stop: Stop
     ) -> Iterator[BatchUpdate]:
         """Run a batch, and yield an update every `update_seconds` and a last one at its end.
 
@@ -108,7 +109,7 @@ class Supervisor:
     def run_whole(
         self, batch: Batch, scenarios: Mapping[int, Scenario], longest_step: float = math.inf
     ) -> BatchUpdate:
-        """Return the one report on a batch, which is stopped if a step passes `longest_step`."""
+        """Run a batch and return its only update. It is stopped if a step passes `longest_step`."""
         (update,) = self.run(
             batch, scenarios, math.inf, lambda: self._collector.seconds > longest_step
         )
@@ -122,8 +123,7 @@ class Supervisor:
         The result must be plain data. `limit` is in seconds.
         """
         collector = self._collector
-        request = runner.call, (function, *arguments)
-        for _ in self._follow(request, lambda: collector.seconds > limit, math.inf):
+        for _ in self._follow((function, arguments), lambda: collector.seconds > limit, math.inf):
             pass
         if collector.answer is None:
             status = self._exit_status
@@ -180,7 +180,7 @@ class Supervisor:
         return output
 
     def _record_crash(self, status: int, stop: Stop) -> str | None:
-        """Fail the step at which a runner has died twice. If it was at none, return the problem."""
+        """Fail the step at which a runner has died twice, or with no step return the problem."""
         if _signal_name(status) in _FROM_OUTSIDE:
             time.sleep(SHUTDOWN_SECONDS)
         if stop():

@@ -1,4 +1,4 @@
-"""What a runner does for the commands besides computing rows."""
+"""What a runner does besides computing rows. `Supervisor.call` runs these functions there."""
 
 import math
 import statistics

@@ -42,7 +42,7 @@ class Terms:
 
 
 def terms_of(estimate: Estimate, truth: Any, *, has_warned: bool) -> Terms:
-    """`has_warned` of no convergence decides for each term of which the method says nothing."""
+    """Read an Estimate's terms. If the fit `has_warned`, they default to not converged."""
     if is_stated(estimate, "lower") != is_stated(estimate, "upper"):
         raise ValueError("give both lower and upper; one of them may be infinite")
     given = {ESTIMATE: estimate.value} | {name: getattr(estimate, name) for name in TERM_FIELDS[1:]}
@@ -84,7 +84,7 @@ def terms_of(estimate: Estimate, truth: Any, *, has_warned: bool) -> Terms:
 
 
 def has_converged(estimate: Any, *, has_warned: bool) -> bool:
-    """Believe the `converged` of an estimate that is no Estimate, if it states one."""
+    """Whether a fit with no Estimate converged, by its `converged` or else by its warnings."""
     is_named = hasattr(estimate, "items") and "converged" in estimate
     flag = estimate["converged"] if is_named else stated(estimate, "converged")
     return not has_warned if flag is None else _all_true(entries("converged", flag), has_warned)
@@ -163,7 +163,7 @@ def _unsound(own: dict[str, float]) -> str | None:
 
 
 def _problem(own: dict[str, float]) -> str | None:
-    """Say why a term has failed. One with no estimate has not, if it has a test or an interval."""
+    """Say why a term has failed, if it has. A test or an interval can stand in for an estimate."""
     number = own.get(ESTIMATE, math.nan)
     stands_in = (own.get(name, math.nan) for name in ("p_value", "lower", "upper"))
     if math.isinf(number) or (math.isnan(number) and all(map(math.isnan, stands_in))):

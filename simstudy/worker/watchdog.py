@@ -1,7 +1,7 @@
-"""Ending a runner with all that it started.
+"""Killing a runner and all the processes that it started.
 
-Run as a script, it waits for the supervisor's death and then does that. It takes a process of its
-own, since a runner that holds the GIL cannot watch for anything.
+Run as a script, this is the watchdog: it waits for the supervisor's death and then kills the
+runner. It needs a process of its own, since a runner that holds the GIL cannot watch for anything.
 """
 
 import os

@@ -133,7 +133,7 @@ def test_format_1_is_merged_with_itself_and_with_a_new_folder():
     assert n_stored("merged") == n_stored("old")
     study = "old/study/study.yaml"
     run(study, "new", replications=6, where={"n": 8})
-    with pytest.raises(InputError, match="earlier release's. If the code is the same, run those"):
+    with pytest.raises(InputError, match="If the code is the same, run those first"):
         merge("old", "new", out="both")
     assert contents("old") == before
     run(study, "twin")

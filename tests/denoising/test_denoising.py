@@ -6,7 +6,7 @@ from support import run
 
 from simstudy.denoising import Points, kernel_pca, pca
 from simstudy.denoising.autoencoder import loss_and_gradient
-from simstudy.denoising.data import parabola
+from simstudy.denoising.experiment import parabola
 
 RNG = np.random.default_rng(0)
 POINTS = Points(parabola(RNG, 200), parabola(RNG, 30))

@@ -225,7 +225,7 @@ def test_a_signal_stores_all_that_has_finished_while_a_fit_holds_the_gil(number,
 @pytest.mark.slow
 def test_a_signal_that_outlasts_the_wait_for_a_runner_does_not_make_it_endless():
     script = (
-        "import signal, time; from simstudy.execution.opening import open_study;"
+        "import signal, time; from simstudy.studyfile.loader import open_study;"
         "from simstudy.worker.process import RunnerProcess;"
         "runner = RunnerProcess(open_study('quick').program, has_fake_clock=False);"
         "time.sleep(1);"

@@ -12,7 +12,7 @@ from simstudy.execution.queue import DROPPED_AFTER, NAMED_AFTER, Queue
 from simstudy.model.batch import FITTING, Span, Step
 from simstudy.model.rows import FAILED, OK, RowKind, Rows
 from simstudy.store.counts import TRIAL
-from simstudy.worker.updates import BatchUpdate
+from simstudy.worker.messages import BatchUpdate
 
 
 class Simulation:

@@ -8,7 +8,7 @@ from support import TOY, assert_same_rows, cli, ica, made_by_run, run, toy, writ
 
 import simstudy
 from simstudy import software
-from simstudy.execution.backends import local
+from simstudy.execution.backends import clusters
 from simstudy.ica import SOURCES
 
 
@@ -22,7 +22,7 @@ def test_a_top_up_computes_only_the_rest_and_equals_a_fresh_run(capsys):
 
 def test_a_finished_study_starts_no_cluster(monkeypatch):
     run(toy())
-    monkeypatch.delattr(local, "LocalCluster")
+    monkeypatch.delattr(clusters, "LocalCluster")
     assert run(toy(), workers=2).replications["run"].eq(1).all()
 
 

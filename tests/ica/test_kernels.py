@@ -15,7 +15,6 @@ from support import ROOT, tool, write
 from simstudy.ica import whiten
 from simstudy.ica.kernels import draws
 from simstudy.ica.kernels.products import mean_and_covariance, product, tiled_product
-from simstudy.ica.kernels.uniforms import FEWEST, uniforms
 from simstudy.ica.whitening import whitening_of
 
 SHAPES = [(1, 1, 1), (5, 3, 2), (6, 8, 8), (7, 9, 17), (13, 2, 1), (70, 7, 13)]
@@ -157,13 +156,3 @@ def test_a_read_only_package_uses_the_users_cache_or_none(use):
     ]
     subprocess.run(["chmod", "-R", "u+w", "simstudy"], check=True)
     assert found == ["0.816 0", "0.816 1", "0.816 0"]
-
-
-@pytest.mark.parametrize("kind", [np.random.PCG64, np.random.MT19937])
-@pytest.mark.parametrize("size", [(3, 5), (FEWEST,), (101, 999)])
-def test_uniforms_are_numpys_and_leave_its_generator_as_it_would(kind, size):
-    ours, theirs = (np.random.Generator(kind(size[0])) for _ in range(2))
-    for rng in (ours, theirs):
-        rng.random(dtype=np.float32)
-    assert np.array_equal(uniforms(ours, size), theirs.random(size))
-    assert np.array_equal(ours.random(3, np.float32), theirs.random(3, np.float32))

@@ -3,8 +3,7 @@
 import math
 import random
 import runpy
-from statistics import NormalDist, median, stdev, variance
-from statistics import fmean as mean
+from statistics import NormalDist, fmean as mean, median, stdev, variance
 
 import numpy as np
 import pandas as pd

@@ -15,7 +15,7 @@ from usercode.test_watching import reading, values
 
 import simstudy
 from simstudy.store import files
-from simstudy.usercode.places import is_system
+from simstudy.usercode.installed import is_system
 
 
 @pytest.fixture

@@ -185,7 +185,7 @@ def test_a_function_object_is_known_by_all_the_state_that_it_holds(capsys):
 
 SCRIPT = """
 import dataclasses, pathlib
-from simstudy.execution.opening import open_study
+from simstudy.studyfile.loader import open_study
 
 @dataclasses.dataclass
 class Shrink:

@@ -14,7 +14,7 @@ import pytest
 from support import BACK_ENDS, SIMSTUDY, assert_same_rows, cli, run, toy, write
 
 import simstudy
-from simstudy.store import log
+from simstudy.execution import progress
 from simstudy.studyfile.loader import open_study
 from simstudy.worker.process import OUTPUT_BYTES
 
@@ -244,7 +244,7 @@ def test_no_row_depends_on_our_output_being_read(workers):
 
 def test_the_log_is_bounded(monkeypatch):
     write("m.py", "def f(data, rng): return print('.' * 10**5, 'end') or {'x': 1}")
-    monkeypatch.setattr(log, "MAX_LOG_BYTES", 50_000)
+    monkeypatch.setattr(progress, "MAX_LOG_BYTES", 50_000)
     monkeypatch.setattr("simstudy.execution.queue.MAX_BATCH_ROWS", 1)
     assert run(toy(methods="m.py:f")).complete
     sizes = [path.stat().st_size for path in Path("out/logs").iterdir()]

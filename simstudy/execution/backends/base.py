@@ -1,4 +1,4 @@
-"""What a back end is, and what it is given."""
+"""The interface of a back end: the type `Backend`, and the `Run` that it is given."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -12,10 +12,10 @@ from simstudy.model.batch import Batch
 from simstudy.model.values import Scenario
 from simstudy.studyfile.study import Study
 from simstudy.terminal import Say
-from simstudy.worker.updates import BatchUpdate
+from simstudy.worker.messages import BatchUpdate
 
 Backend = Callable[["Run"], AbstractContextManager[Callable[[], None]]]
-"""Starts workers, and yields a function that computes until `Run.queue` is drained."""
+"""A context manager that starts workers, and yields a function that drains `Run.queue`."""
 
 
 @dataclass
@@ -28,15 +28,15 @@ class Run:
     logs: Path
     """The folder for the logs of a back end's jobs."""
     rows_left: Callable[[], int]
-    """Returns how many rows the whole run still has to compute, which limits the workers."""
+    """A function that returns how many rows the whole run still has to compute."""
     tick: Callable[[], None] = lambda: None
-    """A back end calls this often while it waits."""
+    """The function that a back end must call often while it waits."""
     keep_output: Callable[[str], None] = lambda _: None
-    """Is given what the study's code prints."""
+    """The function that is given whatever the study's code prints."""
     worker_jobs: Sequence[str] = ()
     """The ids that a batch system has given to a back end's jobs."""
     workers: ExitStack = field(default_factory=ExitStack)
-    """Closing this stops all back ends."""
+    """The back ends that have been started. Closing it stops them."""
     queue: Queue = field(init=False)
     """The queue that is being drained: the run's own, or that of a check."""
     _started: dict[Backend, Callable[[], None]] = field(default_factory=dict)

@@ -1,4 +1,7 @@
-"""What runs in a Dask worker: it supervises a runner, and runs none of the study's code itself."""
+"""The task that a Dask worker runs for each batch. It supervises a runner, like any back end.
+
+Each worker thread borrows a `Supervisor`, which keeps its runner between the batches of a run.
+"""
 
 import asyncio
 import pickle
@@ -12,10 +15,10 @@ from distributed.utils import sync
 
 from simstudy import software
 from simstudy.errors import RunError
+from simstudy.worker.messages import BatchUpdate
 from simstudy.worker.supervisor import Supervisor
-from simstudy.worker.updates import BatchUpdate
 
-# A driver that was killed cannot say that its run is over.
+# An idle runner is closed after this long, since a killed driver cannot say that its run is over.
 IDLE_SECONDS = 60.0
 
 _CLOSING = (Status.closing, Status.closed, Status.failed)
@@ -25,7 +28,7 @@ _ended: set[str] = set()
 
 
 def compute(run_id: str, versions: dict[str, str], work: bytes) -> bytes:
-    """Run a batch, and return its last report. Earlier ones go out as the run's events."""
+    """Run a batch and return its last update. Earlier updates go to the driver as Dask events."""
     if mismatch := software.differences(versions):
         raise RuntimeError(f"the driver has {mismatch}")
     worker, attempt = get_worker(), uuid4().hex
@@ -51,14 +54,14 @@ def compute(run_id: str, versions: dict[str, str], work: bytes) -> bytes:
 
 @contextmanager
 def _supervisor(run_id: str) -> Iterator[Supervisor]:
-    """Lend an idle supervisor of this run, or a new one. So each thread gets a runner."""
+    """Lend an idle supervisor of this run, or else a new one, so that each thread has its own."""
     with _lock:
         supervisor = next((each for each in _idle if _idle[each][0] == run_id), None)
         if supervisor:
             _idle.pop(supervisor)[1].cancel()
     if supervisor is None:
         worker = get_worker()
-        # As a task's argument it would draw all tasks to the worker that got it first.
+        # As a task's argument, the program would draw all tasks to the worker that got it first.
         program = sync(worker.loop, worker.scheduler.get_metadata, keys=[run_id])
         supervisor = Supervisor(pickle.loads(program))
     try:

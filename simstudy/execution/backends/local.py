@@ -1,42 +1,84 @@
-"""Dask workers of our own, on this machine."""
+"""Back ends on this machine: one runner with no Dask, and the default, which starts with that."""
 
-import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from time import monotonic
 
-import dask.config
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from simstudy.execution.backends.base import Backend, Run
+from simstudy.model.batch import Batch
+from simstudy.worker.supervisor import Stop, Supervisor
 
-from simstudy import patches
-from simstudy.execution.backends import dask_task
-from simstudy.execution.backends.base import Run
-from simstudy.execution.backends.pool import LOOPBACK_HTTP, OWN_CLUSTER_CONFIG, Pool
+UPDATE_SECONDS = 0.2
+# Less work than this is not worth starting Dask, which takes half as long to start and stop.
+WORTH_WORKERS_SECONDS = 5.0
+# Until a row is timed or this long has passed, the time left is only the experiment's guess.
+FIRST_LOOK_SECONDS = 2.0
+# A guess of more than this starts Dask at once.
+SURELY_LONG_SECONDS = 120.0
 
 
 @contextmanager
-def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], None]]:
+def on_one_runner(run: Run, until: Stop = lambda: False) -> Iterator[Callable[[], None]]:
+    """Compute in one runner that the driver supervises. Draining ends once `until` is true."""
+    with Supervisor(run.study.program) as supervisor:
+        yield partial(_drain, run, supervisor, until)
+
+
+def _drain(run: Run, supervisor: Supervisor, until: Stop) -> None:
+    while not until() and (batch := run.queue.take(workers=1)):
+        _compute(run, supervisor, batch, until)
+        run.interrupts.check()
+
+
+def _compute(run: Run, supervisor: Supervisor, batch: Batch, until: Stop) -> None:
+    is_wanted = True
+
+    def stop() -> bool:
+        return not is_wanted or run.interrupts.is_requested() or until()
+
+    for update in supervisor.run(batch, run.scenarios_of(batch), UPDATE_SECONDS, stop):
+        is_wanted = run.receive(batch, update)
+        run.tick()
+
+
+@contextmanager
+def on_this_machine(run: Run) -> Iterator[Callable[[], None]]:
+    """Begin on one runner, and move to a Dask worker for each core if the work is long enough."""
+    started = monotonic()
+
+    def is_worth_workers() -> bool:
+        pace = run.queue.pace
+        has_looked = pace.compute_seconds > 0 or monotonic() - started > FIRST_LOOK_SECONDS
+        limit = WORTH_WORKERS_SECONDS if has_looked else SURELY_LONG_SECONDS
+        return pace.rows_left > 1 and pace.seconds_left > limit
+
     with ExitStack() as stack:
-        stack.enter_context(patches.spawning_cleanly())
-        stack.enter_context(patches.tls_repaired())
-        stack.enter_context(patches.many_open_files())
-        stack.enter_context(dask.config.set(OWN_CLUSTER_CONFIG))
-        with patches.stop_signals_blocked():
-            cluster = LocalCluster(
-                n_workers=min(workers or CPU_COUNT, run.most_workers),
-                threads_per_worker=1,
-                processes=True,
-                host="127.0.0.1",
-                dashboard_address=LOOPBACK_HTTP,
-                scheduler_kwargs={"dashboard": False},
-                # Other users of this machine can reach loopback too.
-                security=True,
-                preload=[patches.__name__, dask_task.__name__],
-                # A worker near its limit pauses, and would hold its batches for ever.
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-            stack.enter_context(cluster)
-        client = stack.enter_context(Client(cluster, set_as_default=False))
-        pool = Pool(run, client, is_ours=True, waiting_for="the local workers to restart")
-        yield stack.enter_context(pool)
+        alone = stack.enter_context(on_one_runner(run, until=is_worth_workers))
+        together: Callable[[], None] | None = None
+
+        def drain() -> None:
+            nonlocal together, started
+            if together is None:
+                started = monotonic()
+                alone()
+                if run.queue.is_drained:
+                    return
+                stack.close()
+                together = stack.enter_context(_on_local_cluster(None, run))
+            together()
+
+        yield drain
+
+
+def _on_local_cluster(workers: int | None, run: Run) -> AbstractContextManager[Callable[[], None]]:
+    from simstudy.execution.backends.clusters import on_local_cluster  # Dask takes a while to load.
+
+    return on_local_cluster(workers, run)
+
+
+def local_backend(workers: int | None) -> Backend:
+    """Return the back end for a number of workers on this machine, or for None the default."""
+    if workers is None:
+        return on_this_machine
+    return partial(_on_local_cluster, workers) if workers else on_one_runner

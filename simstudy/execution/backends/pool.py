@@ -1,4 +1,8 @@
-"""Keeping a Dask cluster busy: a bounded window of batches, collected as they complete."""
+"""Keeping a Dask cluster busy with a bounded window of batches, collected as they complete.
+
+Each batch is one task. Its updates and its result arrive on Dask's threads, which leave callbacks
+for the driver's thread, so the queue needs no lock.
+"""
 
 import asyncio
 import operator
@@ -24,26 +28,12 @@ from simstudy.execution.backends.base import Run
 from simstudy.execution.backends.registry import WorkerRegistry
 from simstudy.model.batch import Batch
 
-# One runs while the next waits at its worker.
+# One batch runs while the next waits at its worker, so the worker never waits for the driver.
 BATCHES_PER_THREAD = 2
 # An adaptive cluster grows only while each thread has five seconds of work waiting.
 BATCHES_PER_FOREIGN_THREAD = 8
 WAIT_SECONDS = 0.1
-LAST_REPORT_SECONDS = 3.0
-LOOPBACK_HTTP = "127.0.0.1:0"
-OWN_CLUSTER_CONFIG = {
-    # No study's code runs in a worker, so one that is silent for this long is lost.
-    "distributed.scheduler.worker-ttl": "30s",
-    # The queue counts lost workers, so it must hear of each.
-    "distributed.scheduler.allowed-failures": 0,
-    # Or else a nanny is closed for good if its worker happens to be restarting just then.
-    "distributed.deploy.lost-worker-timeout": "365d",
-    "distributed.scheduler.active-memory-manager.start": False,
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.admin.system-monitor.interval": "5s",
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.system-monitor.gil.enabled": False,
-}
+LAST_UPDATE_SECONDS = 3.0
 
 
 @dataclass
@@ -53,7 +43,7 @@ class _Submitted:
     allowed: list[str] | None
     at: float = field(default_factory=monotonic)
     attempt: str | None = None
-    """It changes when Dask has begun the batch again on another worker."""
+    """An id of the task's present attempt, which changes if Dask restarts it on another worker."""
 
 
 class Pool:
@@ -72,7 +62,7 @@ class Pool:
         self._id = f"simstudy-{uuid4().hex}"
         self._submitted: dict[str, _Submitted] = {}
         self._callbacks: queue.Queue[Callable[[], None]] = queue.Queue()
-        """What Dask's threads leave for this one to do."""
+        """The callbacks that Dask's threads leave for the driver's thread."""
 
     def __enter__(self) -> Callable[[], None]:
         self._client.set_metadata(self._id, pickle.dumps(self._run.study.program))
@@ -82,8 +72,8 @@ class Pool:
         return self.drain
 
     def __exit__(self, *_: object) -> None:
-        """Collect what has finished. A worker that does not answer is not waited for."""
-        deadline = monotonic() + LAST_REPORT_SECONDS
+        """Collect the rows that are finished, without waiting long for a worker that is silent."""
+        deadline = monotonic() + LAST_UPDATE_SECONDS
         self._registry.cancel_calls()
         try:
             if self._client.status == "running":
@@ -101,7 +91,7 @@ class Pool:
                 self._client.scheduler.set_metadata,
                 keys=[self._id],
                 value=None,
-                callback_timeout=LAST_REPORT_SECONDS,
+                callback_timeout=LAST_UPDATE_SECONDS,
             )
 
     async def _end_run(self) -> None:
@@ -162,7 +152,7 @@ class Pool:
             self._callbacks.get(timeout=WAIT_SECONDS)()
 
     def _on_event(self, key: str, attempt: str, update: bytes) -> None:
-        """Take in a report on a batch that is still running."""
+        """Take in an update on a batch that is still running."""
         if (submitted := self._submitted.get(key)) is None:
             return
         self._registry.has_served = True

@@ -1,4 +1,4 @@
-"""A Dask cluster's workers: how many threads can be used, and which workers are refused."""
+"""The worker registry: which of a Dask cluster's workers can be reached and have our software."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ REFRESH_SECONDS = 1.0
 FIRST_COMPLAINT_SECONDS = 5.0
 COMPLAINT_SECONDS = 300.0
 ANSWER_SECONDS = 20.0
-# A worker that fails a task may be gone before it can be asked why.
+# This many failed tasks with no known cause end the run. A worker may leave before it is asked.
 UNEXPLAINED_FAILURES = 3
 
 
@@ -32,7 +32,7 @@ class WorkerRegistry:
         self._unexplained = 0
         self.diagnosed_at = 0.0
         self.has_served = False
-        """Whether any worker has reported on a batch."""
+        """Whether any worker has sent an update on a batch."""
 
     @property
     def addresses(self) -> list[str]:
@@ -48,7 +48,7 @@ class WorkerRegistry:
 
     @property
     def has_refused(self) -> bool:
-        """Whether a worker is there that must get no work."""
+        """Whether the cluster has a worker that must get no work."""
         return len(self.usable) < len(self._threads)
 
     def refresh(self) -> None:
@@ -67,7 +67,7 @@ class WorkerRegistry:
             self._complain_at = monotonic() + COMPLAINT_SECONDS
 
     def _call_workers(self) -> None:
-        """Call each until it has answered once. One that cannot would hold its batches for ever."""
+        """Call each worker until it has answered once. An unreachable one never ends a batch."""
         self._calls = {k: call for k, call in self._calls.items() if k in self._threads}
         for address in self._threads:
             if (call := self._calls.get(address)) and not call.done():
@@ -89,7 +89,7 @@ class WorkerRegistry:
             call.cancel()
 
     async def _answers(self, address: str) -> bool:
-        with suppress(Exception):  # It may have left, or the scheduler may have.
+        with suppress(Exception):  # The worker or the scheduler may have left.
             answers = await self._client.run(
                 os.getpid, workers=[address], on_error="return", asynchronous=True
             )
@@ -121,7 +121,7 @@ class WorkerRegistry:
 
 
 def _fault(answer: dict[str, str] | Exception) -> str | None:
-    if isinstance(answer, OSError):  # It could not be reached, which says nothing of its software.
+    if isinstance(answer, OSError):  # An unreachable worker may still have the right software.
         return None
     if isinstance(answer, Exception):
         return f"cannot load simstudy ({describe(answer)})"

@@ -30,7 +30,7 @@ ChangeSet = tuple[Change, ...]
 
 
 class Origin(NamedTuple):
-    """What decides the changes that a row has behind it. Each is a position, as in its columns."""
+    """The columns of a row that decide what has changed since it was made."""
 
     scenario: int
     method: int
@@ -45,7 +45,7 @@ def origins_of(rows: pd.DataFrame) -> list[Origin]:
 
 class ChangeTracker:
     def __init__(self, study: Study, stored: CurrentRows, versions: Mapping[str, str]) -> None:
-        """`versions` has those of the packages as they are now, as far as they are known."""
+        """`versions` has the present version of each package, as far as it is known."""
         self._study, self._stored = study, stored
         runs = stored.runs
         self._modules = [self._changed_modules(run) for run in runs]
@@ -53,7 +53,7 @@ class ChangeTracker:
         self._software = [changed_versions(software_of(run), versions) for run in runs]
         kept = set(stored.manifest.history.kept)
         self.edits = [tuple(filter(kept.__contains__, e)) for e in stored.validator.edits]
-        """The kept edits by a row's number for them. Any other is a metric's, which is scored."""
+        """The kept edits among each of `CacheValidator.edits`, at the same positions."""
         self._checked = {mark for run in runs for mark in run["checked"]}
         self._imported_by = cache(self._find_imported)
 
@@ -82,7 +82,7 @@ class ChangeTracker:
         return _of_runs(self._packages, origin) if is_users else ()
 
     def of_software(self, origin: Origin) -> ChangeSet:
-        """Return those and the changes to Python and to us, which can explain a mismatch too."""
+        """Return a row's changes to packages, Python and simstudy, which can explain a mismatch."""
         return _of_runs(self._software, origin)
 
     def of(self, origin: Origin) -> ChangeSet:
@@ -90,7 +90,7 @@ class ChangeTracker:
         return self.of_code(origin) + self.of_packages(origin)
 
     def mark(self, origin: Origin) -> str:
-        """Return what a record notes once a row of this origin has been found to be the same."""
+        """Return the entry of `RunRecord.checked` that says that such a row came out the same."""
         cell = self._stored.manifest.cell(origin.scenario, origin.method)
         return digest([cell, self.of(origin)])[:16]
 

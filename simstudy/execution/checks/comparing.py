@@ -27,7 +27,6 @@ from simstudy.studyfile.study import Study
 from simstudy.worker.process import HASH_SEED
 from simstudy.worker.supervisor import Supervisor
 from simstudy.worker.tracing import TRACE_FIELDS
-from simstudy.worker.updates import BatchUpdate
 
 Place = tuple[int, int, int]
 """A row's scenario, method and replication."""
@@ -124,12 +123,16 @@ def unrepeatable(first: CheckedRows, again: CheckedRows) -> set[tuple[int, Key]]
     return {(place[1], key) for place, key in differences(first, sound)}
 
 
-def run_alone(study: Study, place: Place, check: Check, hash_seed: str = HASH_SEED) -> BatchUpdate:
-    """Compute one row in a new runner on this machine."""
+def run_alone(
+    study: Study, place: Place, check: Check, hash_seed: str = HASH_SEED
+) -> tuple[CheckedRow, str | None]:
+    """Compute one row in a new runner here. If it crashes or is stopped, also return the output."""
     scenario, method, replication = place
     batch = Batch([Span.of_one(scenario, (method,), replication)], check=check)
     with Supervisor(study.program, hash_seed) as supervisor:
-        return supervisor.run_whole(batch, {scenario: study.scenarios[scenario]})
+        update = supervisor.run_whole(batch, {scenario: study.scenarios[scenario]})
+    ((_, row),) = checked_rows(study.manifest, update.rows[0])
+    return row, update.output.strip() if update.rows[0].kind.stage else None
 
 
 class Checker:

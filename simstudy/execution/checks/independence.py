@@ -93,7 +93,7 @@ def _places(span: Span) -> list[Place]:
 
 
 def _with_data(rows: CheckedRows) -> CheckedRows:
-    """Count the data among the results, since a coarse metric may hide that they differ."""
+    """Return the rows with their data's checksum as a result, since a metric may hide a change."""
     return {
         place: replace(row, results=row.results | {DATA: row.others.get(DATA, 0.0)})
         for place, row in rows.items()
@@ -101,7 +101,7 @@ def _with_data(rows: CheckedRows) -> CheckedRows:
 
 
 def _plan(study: Study, candidates: Mapping[int, Span]) -> list[Span]:
-    """Return single replications. Cheap scenarios that bring in another function come first."""
+    """Return the replications to run, in order, with a cheap scenario for each generator first."""
     by_cost = sorted(candidates, key=study.costs.__getitem__)
     seen: set[str] = set()
     chosen = []
@@ -155,7 +155,7 @@ def _state_message(
 
 
 def _refuse_unseeded(study: Study, first: CheckedRows, again: CheckedRows) -> None:
-    """Refuse code that does not repeat exactly, for when unseeded generators stay unseeded."""
+    """Refuse code that does not repeat exactly, where this NumPy does not let us seed all of it."""
     for place in (place for place in first if place in again):
         a, b = first[place], again[place]
         has_same_seeds = all(

@@ -11,11 +11,10 @@ import pandas as pd
 
 from simstudy.execution import stragglers
 from simstudy.execution.checks.comparing import Checker, Drain
-from simstudy.execution.checks.independence import RefusedCode, check_independence
+from simstudy.execution.checks.independence import REPLICATIONS, RefusedCode, check_independence
 from simstudy.execution.checks.sampling import reusable_rows
 from simstudy.model import limits
 from simstudy.model.batch import Span
-from simstudy.model.limits import REPLICATIONS
 from simstudy.model.manifest import Discard
 from simstudy.stats.columns import CELL
 from simstudy.store.current import CurrentRows
@@ -23,7 +22,7 @@ from simstudy.store.provenance import RunRecord
 from simstudy.studyfile.study import Study
 from simstudy.terminal import Say
 
-# Among this many rows of each cell, some replications should have all their methods.
+# This many rows of each cell are searched for replications that have all their methods.
 LOOKED_AT = 100
 
 
@@ -55,7 +54,7 @@ class Preflight:
         limits.check_size(manifest.most_rows, self._checker.width)
 
     def after_storing(self, stored: CurrentRows) -> None:
-        """Make the check that had to wait, on replications that are now known to end."""
+        """Check the code whose fits were too slow to check first, on replications known to end."""
         pieces = [
             rows[rows["scenario"].isin(self._unchecked)].groupby(CELL).head(LOOKED_AT)
             for rows in (reusable_rows(stored) if self._unchecked else ())

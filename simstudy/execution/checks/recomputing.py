@@ -58,7 +58,7 @@ class Mismatch:
     """The number's key, or HAS_FAILED, UNCONVERGED, DIGEST or DID_NOT_END."""
     text: str
     may_be_rounding: bool
-    """Whether it is one of a few from another CPU, whose rounding sends a chaotic fit elsewhere."""
+    """Whether the row is one of a few from another CPU, whose rounding can change a chaotic fit."""
     has_other_data: bool = False
     """Whether the row is from another CPU, on which the generator gave other data."""
 
@@ -81,7 +81,7 @@ def changed_versions(then: Mapping[str, str], now: Mapping[str, str]) -> tuple[C
 
 
 class Recomputation:
-    """Gathers recomputed rows, and holds them against the stored ones."""
+    """Computes stored rows again, and compares them with what is stored."""
 
     def __init__(
         self, checker: Checker, versions: Mapping[str, str], *, with_diagnostics: bool = False
@@ -90,7 +90,7 @@ class Recomputation:
         self._checker, self._versions = checker, dict(versions)
         self._with_diagnostics = with_diagnostics
         self.computed: CheckedRows = {}
-        """The rows so far. Their results have the digest too, and any diagnostics asked for."""
+        """The recomputed rows. Their results include the digest, and diagnostics if asked for."""
         self._unfinished: set[Place] = set()
         """The rows that crashed, or took far longer than they had."""
         self.unrepeatable: set[tuple[int, Key]] = set()
@@ -108,7 +108,7 @@ class Recomputation:
             self.computed |= self._compared(found)
 
     def compute_all(self, rows: pd.DataFrame, *, each_may_crash: bool = False) -> None:
-        """Compute `rows`. A method stops at its first that does not end, unless each may crash."""
+        """Compute `rows`. A method's first crash or hang stops it, unless `each_may_crash`."""
         found, cut_off = self._compute(rows := self._lacking(rows), drops=not each_may_crash)
         self.computed |= found
         stopped = set() if each_may_crash else {method for _, method, _ in cut_off}
@@ -185,7 +185,7 @@ class Recomputation:
         return self._compared(found), cut_off
 
     def _scored(self, stored: CurrentRows, rows: pd.DataFrame) -> CheckedRows:
-        """Score kept estimates, since their rows may have no metric that the study still has."""
+        """Score the kept estimates of `rows`, whose stored values may be of other metrics."""
         found: CheckedRows = {}
         for kept in kept_estimates(stored, _spans(rows)):
             for place, row in self._compute(rows, kept)[0].items():

@@ -50,7 +50,7 @@ class ReuseCheck:
         self._record, self._again, self._say = record, again, say
 
     def passes(self, stored: CurrentRows) -> bool:
-        """Return False if it has discarded rows. Older ones may then count, so call it again."""
+        """Check the stored rows. False means that some were discarded, so read and check again."""
         if (sample := sample_of(stored)).empty:
             return True
         n_discards = len(self._record["discarded"])
@@ -152,7 +152,7 @@ class ReuseCheck:
         unexplained, decided = [], set[int]()
         for mismatch, origin in mismatches:
             is_unchecked = changes.is_unchecked(origin)
-            # These may have a harmless cause, so they count only together with a change.
+            # A weak mismatch may have a harmless cause, so it counts only together with a change.
             is_weak = mismatch.may_be_rounding or mismatch.has_other_data
             is_weak |= mismatch.key in (DIGEST, DID_NOT_END)
             if origin.method in decided or (is_weak and not is_unchecked):

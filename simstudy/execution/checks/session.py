@@ -18,7 +18,6 @@ from simstudy.execution.checks.comparing import (
     CheckedRows,
     Numbers,
     Place,
-    checked_rows,
     differing,
     is_close,
     run_alone,
@@ -43,8 +42,7 @@ def session_difference(
     """Return the reason to refuse the study, if any. `exempt` has results that never repeat."""
 
     def in_a_runner(place: Place, hash_seed: str) -> Numbers:
-        (made,) = run_alone(study, place, Check(longest_step), hash_seed).rows
-        return dict(checked_rows(study.manifest, made))[place].results
+        return run_alone(study, place, Check(longest_step), hash_seed)[0].results
 
     for place, suspects in _places_with_objects(study, rows):
         here = _in_this_process(study, place)

@@ -1,4 +1,4 @@
-"""A submission's jobs in SLURM's queue. A round is an array of shards, and then a closing job."""
+"""A submission's jobs in SLURM's queue. A round is an array of shards, and then a finaliser."""
 
 import re
 from collections.abc import Iterable
@@ -8,28 +8,27 @@ from typing import Self
 
 from simstudy.errors import InputError, RunError
 from simstudy.execution.slurm import commands
-from simstudy.execution.slurm.commands import JobId, QueuedJob
+from simstudy.execution.slurm.commands import JobId, QueuedJob, end_of_log
 from simstudy.execution.slurm.submission import Round, Submission
 from simstudy.model.values import digest
 from simstudy.store.folder import Folder
-from simstudy.store.log import end_of_log
 
 SHARD, FINALISER = "shard", "closing"
 # SLURM sends USR1 this long before the time limit, or up to a minute sooner.
 WARNING_SECONDS = 15
 EARLIEST_WARNING_SECONDS = WARNING_SECONDS + 60
-# The second task runs only if the first dies before it has handed on.
+# A finaliser is an array of two. The second is a spare, for if the first dies before its end.
 FINALISER_TASKS = (1, 2)
 SHORT_WAIT_SECONDS = 10.0
 _BEYOND_LIMITS = re.compile(r"Partition(Config|\w+Limit)|\w+Max\w+Per(Job|Node)\w*")
 
 
-def place_of(folder: Folder) -> str:
+def path_checksum(folder: Folder) -> str:
     return digest(ascii(str(folder.path.resolve())))
 
 
 class Chain:
-    """Jobs are known by their names, so none is lost track of, whenever its submitter dies."""
+    """The jobs of one submission. They are found by name, so a submitter's death loses none."""
 
     def __init__(self, folder: Folder, submission: Submission) -> None:
         self.folder, self.submission, record = folder, submission, submission.record
@@ -48,16 +47,16 @@ class Chain:
         return self.logs / f"{self.name(number, role)}-{task}.log"
 
     @property
-    def is_at_home(self) -> bool:
+    def is_original_folder(self) -> bool:
         """Whether the folder is still the one that the jobs write to, and no copy of it."""
-        return self.submission.record.folder == place_of(self.folder)
+        return self.submission.record.folder == path_checksum(self.folder)
 
     @property
     def may_have_jobs(self) -> bool:
-        return self.is_at_home and not self.submission.ending()
+        return self.is_original_folder and not self.submission.ending()
 
     def jobs(self, seconds: float = commands.ANSWER_SECONDS) -> list[QueuedJob]:
-        """Return its jobs that have not ended, or raise RunError after `seconds`."""
+        """Return the chain's jobs that have not ended, or raise RunError after `seconds`."""
         queued = commands.queue(self.submission.cluster(), seconds)
         return [job for job in queued if job.name.startswith(self._prefix)]
 
@@ -74,13 +73,13 @@ class Chain:
         except RunError:
             if due.number == 1:
                 raise
-            # The closing job that submits this round, and its spare, count towards a site's
+            # The finaliser that submits this round, and its spare, count towards a site's
             # MaxSubmitJobs. With no spares, the round needs no more places than the first had.
             self.cancel_spare(due.number - 1)
             self._submit_finaliser(due.number, FINALISER_TASKS[:1], array)
 
     def add_spare(self, number: int, after: str) -> None:
-        """Queue a closing job's second task behind its first, `after`, unless it is there."""
+        """Queue a round's spare finaliser behind the job `after`, unless it is queued already."""
         name, spare = self.name(number, FINALISER), FINALISER_TASKS[-1]
         if not any(job.name == name and job.task == str(spare) for job in self.jobs()):
             self._submit_finaliser(number, (spare,), after)
@@ -124,7 +123,7 @@ class Chain:
 
 
 def held_back(jobs: list[QueuedJob]) -> list[str]:
-    """By default SLURM takes a job that is beyond its limits, and lets it wait for ever."""
+    """Return a warning if SLURM holds the jobs for ever, since they are beyond its limits."""
     reasons = {job.reason for job in jobs if _BEYOND_LIMITS.fullmatch(job.reason)}
     return [
         f"SLURM holds the jobs back ({reason}). If `walltime`, `cores` or `memory` is beyond the "
@@ -173,7 +172,7 @@ def _notes(chain: Chain, jobs: list[QueuedJob]) -> list[str]:
         return []  # A run has taken over since.
     if ending := submission.ending():
         return [ending]
-    if not (chain.is_at_home and last):
+    if not (chain.is_original_folder and last):
         return []
     finaliser_logs = [
         chain.log(number, FINALISER, task)

@@ -124,7 +124,7 @@ def read_cluster_file(path: Path) -> ClusterFile:
 
 
 def _lsf_time(walltime: str) -> str:
-    """LSF takes [hour:]minute, so a time with seconds is rounded up to that."""
+    """Return a wall time as LSF takes it, in hours and minutes. Seconds are rounded up."""
     if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", walltime)):
         return walltime
     days, hours, minutes, seconds = (int(part or 0) for part in found.groups())

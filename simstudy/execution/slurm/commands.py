@@ -10,6 +10,7 @@ import re
 import subprocess
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -17,7 +18,8 @@ import psutil
 from simstudy.errors import RunError
 
 ANSWER_SECONDS = 60.0
-# These say which SLURM to ask. Inside a job, its other variables describe that job.
+TAIL_BYTES, TAIL_LINES = 2000, 12
+# These variables say which SLURM to ask, and so are kept even inside a job.
 _CONNECTION = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK")
 
 
@@ -40,7 +42,7 @@ class QueuedJob:
     """A job, or one task of an array."""
 
     id: str
-    """It is the one that sbatch gave."""
+    """The id that sbatch gave, which all tasks of an array share."""
     task: str
     state: str
     reason: str
@@ -48,7 +50,7 @@ class QueuedJob:
 
 
 def _call(*command: str, seconds: float = ANSWER_SECONDS, script: str = "") -> str:
-    # The first two kinds of variable would filter the jobs, and the third pass on to new ones.
+    # SQUEUE_* and SCANCEL_* would filter the jobs, and a job's SLURM_* would pass on to new ones.
     dropped = ("SQUEUE_", "SCANCEL_", *["SLURM_"] * ("SLURM_JOB_ID" in os.environ))
     environment = {
         name: value
@@ -111,3 +113,13 @@ def queued_among(
     clusters = sorted({job.cluster for job in jobs})
     found = ((JobId(task.id, name), task) for name in clusters for task in queue(name, seconds))
     return [(job, task) for job, task in found if job in jobs]
+
+
+def end_of_log(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+            lines = file.read().decode(errors="replace").strip().splitlines()[-TAIL_LINES:]
+    except OSError:
+        return f"There is no {path}. The job never began, or its node cannot write there."
+    return "\n  ".join([f"The end of {path}:", *(lines or ["(empty)"])])

@@ -15,14 +15,15 @@ from distributed import Client, Security
 from simstudy import patches
 from simstudy.errors import InputError
 from simstudy.execution.backends.base import Run
-from simstudy.execution.backends.pool import LOOPBACK_HTTP, OWN_CLUSTER_CONFIG, Pool
+from simstudy.execution.backends.clusters import LOOPBACK_HTTP, own_scheduler
+from simstudy.execution.backends.pool import Pool
 from simstudy.execution.slurm.cluster_file import ClusterFile
 from simstudy.execution.slurm.worker_jobs import WorkerJobs
 
 
 @contextmanager
 def _temporary_keys(shared: Path) -> Iterator[Security]:
-    """In a folder that the jobs can see, and that only the user can enter."""
+    """Make TLS keys in a folder that the jobs can see, and that only the user can enter."""
     made = Security.temporary()
     with tempfile.TemporaryDirectory(prefix=".simstudy-keys-", dir=shared.absolute()) as folder:
         files: dict[str, str] = {}
@@ -49,7 +50,7 @@ def _with_defaults(file: ClusterFile, logs: Path, stack: ExitStack) -> dict[str,
     arguments += ["--preload", patches.__name__, "--preload-nanny", patches.__name__]
     own = options.get("worker_extra_args", [])
     if not (interface or re.search("--(host|interface|listen-address)", " ".join(own))):
-        arguments += ["--host", "`hostname`"]  # Or else they would listen on every interface.
+        arguments += ["--host", "`hostname`"]  # By default they listen on every interface.
     options["worker_extra_args"] = [*arguments, *own]
     options["scheduler_options"] = scheduler
     defaults = {"processes": options["cores"], "job_name": "simstudy", "log_directory": str(logs)}
@@ -58,10 +59,7 @@ def _with_defaults(file: ClusterFile, logs: Path, stack: ExitStack) -> dict[str,
 
 @contextmanager
 def on_batch_system(file: ClusterFile, run: Run) -> Iterator[Callable[[], None]]:
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set(OWN_CLUSTER_CONFIG))
-        stack.enter_context(patches.tls_repaired())
-        stack.enter_context(patches.many_open_files())
+    with own_scheduler(), ExitStack() as stack:
         try:
             options = _with_defaults(file, run.logs.absolute(), stack)
             cluster = stack.enter_context(file.cluster_class(**options))

@@ -1,4 +1,4 @@
-"""What a folder keeps of a study that was handed to SLURM. Each file has one writer."""
+"""The files in which a folder keeps the state of a `submit`. Each file has one writer."""
 
 import shutil
 from contextlib import suppress
@@ -9,11 +9,11 @@ from simstudy.model.manifest import Record
 from simstudy.store.files import read_bytes, write_atomically
 
 ShardState = Literal["done", "out of time", "error", "cut off"]
-"""How a shard's job ended. One that is cut off leaves no word."""
+"""How a shard's job ended. A job that was cut off could not say so, and has no file."""
 
 
 class SubmissionRecord(Record):
-    """What holds for every round."""
+    """The facts about a submission that hold for all its rounds."""
 
     run: str
     """The id of the run that submitted it."""
@@ -24,14 +24,14 @@ class SubmissionRecord(Record):
     versions: dict[str, str]
     job_name: str
     logs: str
-    """The path from the result folder."""
+    """The folder of the jobs' logs, as a path from the result folder."""
 
 
 class Round(Record):
     number: int
     shards: list[int]
     progress_before: int
-    """How many of the rows that count the earlier rounds had computed, plus their findings."""
+    """How many rows and findings the earlier rounds had added."""
     fruitless_before: int
     """How many rounds in a row had added nothing."""
 
@@ -87,12 +87,12 @@ class Submission:
         return {shard: cast(ShardState, word or "cut off") for shard, word in words.items()}
 
     def end(self, why: str) -> None:
-        """From now on its jobs do nothing."""
+        """Mark the submission as ended, so that any of its jobs that still start do nothing."""
         write_atomically(self._folder / "ending", why.encode(errors="backslashreplace"))
         (self._folder / "spec.pickle").unlink(missing_ok=True)
 
     def ending(self) -> str:
-        """Return why it has ended, or empty text."""
+        """Return why the submission has ended, or empty text if it has not."""
         return self._text("ending")
 
     def _text(self, name: str) -> str:

@@ -18,13 +18,13 @@ from simstudy.execution.checks.changes import ChangeTracker
 from simstudy.execution.controller import Request, RunController
 from simstudy.execution.overrides import Overrides
 from simstudy.execution.slurm import commands
-from simstudy.execution.slurm.chain import SHORT_WAIT_SECONDS, Chain, held_back, place_of
+from simstudy.execution.slurm.chain import SHORT_WAIT_SECONDS, Chain, held_back, path_checksum
 from simstudy.execution.slurm.submission import Round, Submission, SubmissionRecord
 from simstudy.model.values import digest
 from simstudy.store.current import CurrentRows
 from simstudy.store.folder import Folder
 from simstudy.studyfile.study import Study
-from simstudy.usercode.packages import installed_versions
+from simstudy.usercode.installed import installed_versions
 
 JOB_MODULE = "simstudy.execution.slurm.job"
 CANCEL_SECONDS = 120.0
@@ -87,7 +87,7 @@ def submit_jobs(request: Request, cluster_file: Path, *, figures: bool) -> None:
         run, rows = RunController(replace(request, quiet=True)).prepare()
         record = SubmissionRecord(
             run=run,
-            folder=place_of(folder),
+            folder=path_checksum(folder),
             request=checksum,
             versions=software.VERSIONS,
             job_name=re.sub(r"[^\w.-]", "_", str(file.options.get("job_name") or "simstudy")),
@@ -131,7 +131,7 @@ def end_jobs(chain: Chain, why: str) -> int:
         chain.submission.end(why)
     jobs = chain.jobs()
     count, deadline = len(jobs), time.monotonic() + CANCEL_SECONDS
-    # A closing job may have been submitting the next round just then.
+    # A finaliser may have been submitting the next round just then.
     while jobs:
         if ids := {job.id for job in jobs if job.state != "COMPLETING"}:
             commands.cancel(chain.submission.cluster(), *sorted(ids, key=int, reverse=True))

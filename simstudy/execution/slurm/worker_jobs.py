@@ -17,13 +17,12 @@ from typing import Any, Self
 
 from simstudy.errors import RunError
 from simstudy.execution.slurm import commands
-from simstudy.execution.slurm.commands import JobId
-from simstudy.store.log import end_of_log
+from simstudy.execution.slurm.commands import JobId, end_of_log
 
 TEND_SECONDS = 1.0
 QUEUE_POLL_SECONDS = 10.0
 RETRY_SECONDS = 15.0
-# Long enough for a crashed worker to be restarted inside its job.
+# A job with no worker for this long is replaced. A crashed worker restarts sooner.
 SILENCE_SECONDS = 60.0
 FALSE_STARTS = 3
 
@@ -33,7 +32,7 @@ class _Submitted:
     id: JobId
     cancel: Callable[[], None]
     seen_at: float | None = None
-    """When one of its workers was last connected, or had a reason not to be."""
+    """When one of the job's workers was last connected, or the job was last suspended."""
 
 
 def _cancel_on_slurm(job: JobId) -> None:
@@ -42,7 +41,7 @@ def _cancel_on_slurm(job: JobId) -> None:
 
 
 class WorkerJobs:
-    """It works in a thread of its own, since a busy batch system may take minutes to answer."""
+    """Replaces worker jobs as they end, in a thread, since a batch system may be slow to answer."""
 
     def __init__(self, cluster: Any, wanted: int, logs: Path, say: Callable[[str], None]) -> None:
         self._cluster, self._wanted, self._logs, self._say = cluster, wanted, logs, say
@@ -70,7 +69,7 @@ class WorkerJobs:
         return [str(entry.id) for entry in list(self._submitted.values())]
 
     def check(self) -> None:
-        """Raise what has stopped the tending, if anything has."""
+        """Raise the error that has stopped the thread, if one has."""
         if self._failure:
             raise self._failure
 
@@ -110,7 +109,7 @@ class WorkerJobs:
                 {"RUNNING"} if queued is None else {t.state for j, t in queued if j == entry.id}
             )
             if states and "RUNNING" not in states:
-                # It has been requeued or suspended, and keeps its place.
+                # The job has been requeued or suspended, and keeps its place.
                 entry.seen_at = entry.seen_at and now
             elif not states or now - (entry.seen_at or now) > SILENCE_SECONDS:
                 ended.append(name)
@@ -141,7 +140,7 @@ class WorkerJobs:
             raise RunError(f"cannot submit a worker job: there is no '{command}' here") from None
         except (OSError, RuntimeError, ValueError) as error:
             said = str(error).rpartition("stderr:")[2].strip() or str(error)
-            # Once it has taken the same job, the file is sound and the refusal should pass.
+            # If the same job was accepted before, the cluster file is sound, so try again later.
             if not self._has_been_accepted:
                 raise RunError(f"the batch system refused a worker job:\n{said}") from error
             if said not in self._refusals:

@@ -21,7 +21,7 @@ from simstudy.store.folder import Folder
 from simstudy.studyfile.loader import open_study
 from simstudy.studyfile.study import Study
 from simstudy.terminal import Say
-from simstudy.usercode.depends import matches, pattern_fingerprint
+from simstudy.usercode.other_files import matches, pattern_fingerprint
 
 _SETTINGS = ("replications", "measures", "timeout")
 
@@ -30,7 +30,7 @@ _SETTINGS = ("replications", "measures", "timeout")
 def archived_study(
     folder: Folder, stored: Manifest, problems: list[str], notes: list[str], say: Say
 ) -> Iterator[Study | None]:
-    """Yield the study, or None if it is not the one that made the rows. The lists are added to."""
+    """Yield the folder's study, or None if it did not make the rows. Adds to the two lists."""
     copies, history = folder.study_copies(), stored.history
     for name, checksum in history.checksums.items():
         if name not in copies or text_checksum(copies[name]) != checksum:
@@ -48,7 +48,8 @@ def archived_study(
             (home / name).write_bytes(content)
         _link(files, home)
         try:
-            study = _open(home / STUDY_FILE, working, say)
+            with chdir(working):  # The code may read its files as it is imported.
+                study = open_study(home / STUDY_FILE, say)
         except InputError as error:
             problems.append(f"The study does not load: {str(error).replace(str(home), 'study')}")
             yield None
@@ -58,16 +59,10 @@ def archived_study(
         yield None if differences else study
 
 
-def _open(file: Path, working_folder: Path, say: Say) -> Study:
-    """The code may read its files as it is imported, so that too is done in `working_folder`."""
-    with chdir(working_folder):
-        return open_study(file, say)
-
-
 def _files_that_were_read(
     folder: Folder, history: History, problems: list[str], notes: list[str]
 ) -> Iterator[tuple[str, Path]]:
-    """Yield the path from the study's folder of each that can be found, and where it is now."""
+    """Yield the name and present path of each file that the code used, if it is found unchanged."""
     homes = [folder.study, folder.path / history.study_folder, Path.cwd()]
     lacking = []
     for name, then in history.files.items():
@@ -95,7 +90,7 @@ def _files_that_were_read(
 
 
 def _link(files: dict[str, Path], home: Path) -> None:
-    """Put data/x.csv also at x.csv, since the copy of a module data/m.py lies in `home` itself."""
+    """Link `files` into `home`, also with their leading folders cut off, as modules' copies are."""
     # On Windows, making a link takes a privilege.
     link = shutil.copyfile if sys.platform == "win32" else os.symlink
     names = {Path(os.path.normpath(name)).parts: path for name, path in files.items()}

@@ -1,4 +1,4 @@
-"""Making a folder's outputs again in memory, and holding its files against them."""
+"""Making a folder's outputs again in memory, and comparing its files with them."""
 
 import math
 import re
@@ -56,7 +56,7 @@ def output_problems(folder: Folder, analysis: Analysis) -> Iterator[str]:
         return
 
     def kept(name: str, stamp: str) -> bytes | None:
-        """A figure is not drawn again. Its stamp is a digest of the exact numbers that it shows."""
+        """Return a figure's file if its stamp, a digest of the numbers that it shows, is right."""
         return outputs.kept(name, stamp if is_exact else None)
 
     problems = []
@@ -76,7 +76,7 @@ def output_problems(folder: Folder, analysis: Analysis) -> Iterator[str]:
     if not folder.runs.are_published(analysis.rows.records_used):
         yield "provenance.json does not agree with the records in store/runs."
     ours, theirs = (
-        each.get("simstudy", "0.2.0 or earlier").partition("+")[0]
+        each.get("simstudy", "of an earlier release").partition("+")[0]
         for each in (software.VERSIONS, outputs.written_by)
     )
     if problems and ours != theirs:
@@ -112,7 +112,7 @@ def _is_alike(first: str, second: str) -> bool:
 
 
 def _table_difference(path: Path, wanted: pq.ParquetFile) -> str | None:
-    """Compare values, since another version of pyarrow or pandas writes other bytes."""
+    """Say where two Parquet files first differ in value. Their bytes vary with the library."""
     try:
         with pq.ParquetFile(path) as found:
             shapes = [(each.metadata.num_rows, each.schema_arrow.names) for each in (found, wanted)]

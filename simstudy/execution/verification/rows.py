@@ -42,7 +42,7 @@ def recompute_rows(
     every_row: bool,
     quiet: bool,
 ) -> int:
-    """Return how many rows were computed again. `problems` and `notes` are added to."""
+    """Compute stored rows again, add to `problems` and `notes`, and return how many there were."""
     manifest, total = stored.manifest, sum(len(rows) for rows in _chosen(stored, every_row))
     done, doubtful, unrepeatable = 0, list[Mismatch](), set[tuple[int, Key]]()
     hints: set[str] = set()
@@ -102,7 +102,7 @@ def _chosen(stored: CurrentRows, every_row: bool) -> Iterator[pd.DataFrame]:
 
 
 def _unrepeatable_data(labels: list[str], unrepeatable: set[tuple[int, Key]]) -> Iterator[str]:
-    """Data that differ every time would exempt every value, and leave nothing verified."""
+    """Yield a problem for the methods whose data differ every time, so that nothing is verified."""
     methods = {m for m, name in unrepeatable if name != DIGEST and (m, DIGEST) in unrepeatable}
     if names := ", ".join(labels[method] for method in sorted(methods)):
         yield f"The data do not follow from the seed, so the rows of {names} cannot be verified."

@@ -36,7 +36,7 @@ def _short_hash(content: object) -> str:
 
 @cache
 def _code_hash() -> str:
-    """A kernel holds copies of the functions and constants that it uses from other files."""
+    """Hash all of ica/, since a kernel holds copies of what it uses from other files."""
     return _short_hash([path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))])
 
 

@@ -9,7 +9,6 @@ from math import factorial, pi, sqrt
 import numpy as np
 
 from simstudy.ica.kernels.compiling import compiled, inlined
-from simstudy.ica.kernels.uniforms import uniforms
 from simstudy.ica.kernels.vectors import fma
 from simstudy.numeric import Array
 
@@ -46,7 +45,7 @@ def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
 
 @inlined
 def _log(x: float) -> float:
-    """For x = m 2^e with m near 1, log m = 2 atanh((m - 1) / (m + 1))."""
+    """Return log x. For x = m 2^e with m near 1, log m = 2 atanh((m - 1) / (m + 1))."""
     exponent = (_bits(x) - _SQRT_HALF_BITS) >> 52
     m = _with_bits(_bits(x) - (exponent << 52))
     s = (m - 1) / (m + 1)
@@ -66,7 +65,7 @@ def _exp(x: float) -> float:
 
 @inlined
 def _sine_and_cosine(u: float) -> tuple[float, float]:
-    """The angle is pi (u - 1/2). Each keeps its digits near its zero."""
+    """Return the sine and cosine of pi (u - 1/2), each accurate near its own zero."""
     centred = (u - 0.5) + _HALF_STEP
     angle, complement = pi * centred, pi * (0.5 - abs(centred))
     sine = angle * _polynomial(_SINE, angle * angle)
@@ -113,6 +112,6 @@ def into_exp(draws: Array) -> None:
 def standard_normal(rng: np.random.Generator, n_rows: int, n_columns: int) -> Array:
     count = n_rows * n_columns
     half = -(-count // 2)
-    draws = uniforms(rng, (2 * half,))
+    draws = rng.random(2 * half)
     into_normal(draws[:half], draws[half:])
     return draws[:count].reshape(n_rows, n_columns)

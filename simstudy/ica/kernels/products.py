@@ -98,7 +98,7 @@ def product(a: Array, b: Array) -> Array:
 
 @inlined
 def _mean(data: Array) -> Array:
-    """It sums the differences from the first sample, so a constant's mean is exact."""
+    """Return the columns' means, summed from the first sample so that a constant's is exact."""
     n_samples, width = data.shape
     mean = _cleared(width, data)
     for sample in range(n_samples):
@@ -111,7 +111,7 @@ def _mean(data: Array) -> Array:
 
 @compiled
 def mean_and_covariance(data: Array) -> tuple[Array, Array]:
-    """`data` is `plain`, with a sample in each row. The divisor is their number."""
+    """Return both moments of a `plain` array with a sample in each row. The divisor is n."""
     (n_samples, width), mean = data.shape, _mean(data)
     step = _padded(width, LANES)
     centred, sums = _cleared(CHUNK * step + ROWS, data), _cleared((width + ROWS) * step, data)

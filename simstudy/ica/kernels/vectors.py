@@ -100,7 +100,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @_intrinsic
 def item(_: Any, array: Any, index: Any) -> Any:
-    """Return one value likewise, without the cost of allowing for a negative index."""
+    """Return the value of a contiguous array at the flat `index`, which must not be negative."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         target = context.get_value_type(array.dtype)
@@ -163,18 +163,6 @@ def add_products(_: Any, sums: Any, a: Any, b: Any) -> Any:
         return summed
 
     return sums(sums, a, b), generate
-
-
-@_intrinsic
-def high_product(_: Any, a: Any, b: Any) -> Any:
-    """Return the upper 64 bits of the product of two unsigned words."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        wide = ir.IntType(128)
-        whole = builder.mul(*(builder.zext(each, wide) for each in arguments))
-        return builder.trunc(builder.lshr(whole, wide(64)), ir.IntType(64))
-
-    return types.uint64(types.uint64, types.uint64), generate
 
 
 def _binary(emit: Callable[..., Any], *operators: Any) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from simstudy.ica.model import Seed, Separation, checked
 from simstudy.ica.whitening import rank_of, whiten
 from simstudy.numeric import Array, Count, Positive
 
-# Its cumulants take 8 k^4 bytes to build, 330 MB here, and one sweep over them grows as k^5.
+# JADE's cumulants take 8 k^4 bytes to build, 330 MB here, and one sweep over them grows as k^5.
 MAX_JADE_COMPONENTS = 80
 
 
@@ -120,7 +120,7 @@ def jade(
 
 
 def _cumulant_matrices(white: Array) -> Array:
-    """(k, k, k (k + 1) / 2): one matrix for each pair i <= j, weighted for its twin j, i."""
+    """Return a k x k cumulant matrix for each pair i <= j, weighted to stand for j, i too."""
     k, n = white.shape
     i, j = np.triu_indices(k)
     pairs = np.arange(len(i))

@@ -136,12 +136,12 @@ def sklearn_fastica(
         rank,
         algorithm="parallel" if algorithm == "symmetric" else "deflation",
         fun={"cube": "cube", "tanh": "logcosh", "gauss": "exp"}[contrast],
-        tol=tol**2 / 2,  # It stops on 1 - |cos|.
+        tol=tol**2 / 2,  # scikit-learn's tolerance is on 1 - |cos|.
         max_iter=max_iter,
         w_init=np.random.default_rng(rng).standard_normal((rank, rank)),
     )
     with warnings.catch_warnings(), np.errstate(divide="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", ConvergenceWarning)
         peer.fit(data)
-    # Its deflation never warns, so the iteration count is all there is to go by.
+    # scikit-learn's deflation never warns, so only the count of iterations shows a failure.
     return Separation(peer.components_, peer.n_iter_ < max_iter, peer.n_iter_)

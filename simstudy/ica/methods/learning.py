@@ -24,7 +24,7 @@ SETTLED = 0.1
 
 @compiled
 def _times(matrix: Array, vector: Array, out: Array) -> None:
-    """A call to BLAS costs more than the product itself at these sizes."""
+    """Put `matrix @ vector` in `out`. At these sizes a call to BLAS costs more than the product."""
     for i in range(matrix.shape[0]):
         summed = 0.0
         for j in range(matrix.shape[1]):
@@ -34,7 +34,7 @@ def _times(matrix: Array, vector: Array, out: Array) -> None:
 
 @compiled
 def _bounded(rate: float, v: Array) -> float:
-    """A step for which step |v|^2 stays below 1, so that one outlier cannot overshoot."""
+    """Return a step size with step |v|^2 below 1, so that one outlier cannot overshoot."""
     square = 0.0
     for value in v:
         square += value * value
@@ -97,7 +97,7 @@ def _shuffled(samples: Array, rng: Rng) -> Array:
 
 
 def _has_settled(outputs: Array) -> bool:
-    """The rules have no test of their own, but share their fixed points with symmetric FastICA."""
+    """Whether the outputs are near a fixed point of symmetric FastICA, which the rules share."""
     y, identity = outputs / outputs.std(axis=1, keepdims=True), np.eye(len(outputs))
     tanh, n_samples = np.tanh(y), y.shape[1]
     turn = nearest_orthogonal(tanh @ y.T / n_samples - identity * (1 - tanh**2).mean(axis=1))
@@ -107,7 +107,7 @@ def _has_settled(outputs: Array) -> bool:
 def _whitened(
     data: Array, rng: Rng, how: Whitening, rates: Array, n_components: int | None
 ) -> tuple[Array, Array]:
-    """Samples in rows, and the matrix that whitens them."""
+    """Return the whitened samples, in rows, and the matrix that whitens them."""
     white, matrix = whiten(data, n_components)
     if how == "batch":
         return np.ascontiguousarray(white.T), matrix

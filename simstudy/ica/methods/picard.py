@@ -54,7 +54,7 @@ def picard(
         return Separation(whitening)
     start = nearest_orthogonal(np.random.default_rng(rng).standard_normal((len(white), len(white))))
     settings = {"ortho": ortho, "extended": True, "tol": tol, "max_iter": max_iter}
-    # It tells of a failure to converge only by a warning.
+    # The package tells of a failure to converge only by a warning.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         _, unmixing, _, n_iter = peer(

@@ -11,7 +11,7 @@ MAX_CHUNK, LANES = 1024, 16
 
 
 def nearest_orthogonal(matrix: Array) -> Array:
-    """(M M')^(-1/2) M."""
+    """Return the orthogonal matrix nearest to M, which is (M M')^(-1/2) M."""
     squares, axes = np.linalg.eigh(matrix @ matrix.T)
     if squares[0] > 1e-6 * squares[-1]:
         return np.asarray((axes / np.sqrt(squares)) @ (axes.T @ matrix))
@@ -21,7 +21,7 @@ def nearest_orthogonal(matrix: Array) -> Array:
 
 
 def chunked(white: Array) -> Array:
-    """`white` as (n_chunks, rank, width), padded with zeros."""
+    """Return the whitened data as (n_chunks, rank, width), padded with zeros."""
     rank, n_samples = white.shape
     n_chunks = -(-n_samples // MAX_CHUNK)
     width = LANES * -(-n_samples // (n_chunks * LANES))

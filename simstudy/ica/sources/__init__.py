@@ -4,15 +4,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 
 from simstudy.functions import Function, named
-from simstudy.ica.sources import (
-    bach_jordan,
-    combined,
-    dependent,
-    distributions,
-    pictures,
-    signals,
-    tables,
-)
+from simstudy.ica.sources import bach_jordan, combined, dependent, distributions, files, signals
 from simstudy.ica.sources.from_scipy import ScipyDistributions
 
 _OURS = named(
@@ -34,7 +26,7 @@ _OURS = named(
     signals.sine,
     signals.square,
     signals.brownian,
-    tables.csv,
-    pictures.images,
+    files.csv,
+    files.images,
 )
 SOURCES: Mapping[str, Function] = ChainMap(_OURS, ScipyDistributions())  # type: ignore[arg-type]

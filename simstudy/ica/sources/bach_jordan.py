@@ -13,7 +13,7 @@ Density = Literal[
 ]
 _DEGREES = {"a": 3, "d": 5}
 _PLAIN = {"b": "laplace", "c": "uniform", "e": "expon"}
-# Each has the weights, means and SDs of its parts. Those of f are Laplace, and the others normal.
+# The weights, means and SDs of each mixture's parts, which are normal, but Laplace in f.
 _MIXTURES = {
     "f": ([1, 1], [-1, 1], [0.5] * 2),
     "g": ([1, 1], [-0.5, 0.5], [0.15] * 2),

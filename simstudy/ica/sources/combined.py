@@ -9,11 +9,11 @@ from simstudy.ica.laws import Law, laws_of
 from simstudy.numeric import Array, NonNegative, Rng, Size, drawn
 
 
-def _check_members(of: Sequence[BoundFunction], n_samples: int, widths: Sequence[int]) -> None:
+def _check_members(of: Sequence[BoundFunction], n_samples: int = 0, n_components: int = 0) -> None:
     if not of:
         raise ValueError("'of' is empty")
-    for source, width in zip(of, widths, strict=True):
-        source.check(n_samples=n_samples, n_components=width)
+    for source in of:
+        source.check(n_samples=n_samples, n_components=n_components)
 
 
 def _check_mixture(
@@ -22,7 +22,7 @@ def _check_mixture(
     n_samples: int = 0,
     n_components: int = 0,
 ) -> None:
-    _check_members(of, n_samples, [n_components] * len(of))
+    _check_members(of, n_samples, n_components)
     if weights is not None and (len(weights) != len(of) or not sum(weights)):
         raise ValueError(f"it needs {len(of)} weights, not all zero")
 
@@ -52,7 +52,7 @@ def mixture(
 def _columns(
     of: Sequence[BoundFunction], picks: Iterable[int]
 ) -> list[tuple[BoundFunction, list[int]]]:
-    """A source that is named twice makes all its columns at once, so that its signals differ."""
+    """Group the columns by source. A source makes all its columns at once, so that they differ."""
     columns: dict[str, tuple[BoundFunction, list[int]]] = {}
     for column, pick in enumerate(picks):
         columns.setdefault(of[pick].label, (of[pick], []))[1].append(column)
@@ -72,7 +72,7 @@ def _filled(rng: Rng, size: Size, members: list[tuple[BoundFunction, list[int]]]
 
 
 def _check_each(of: Sequence[BoundFunction], n_samples: int = 0, n_components: int = 0) -> None:
-    _check_members(of, n_samples, [0] * len(of))
+    _check_members(of, n_samples)
     for source, columns in _in_turn(of, n_components):
         source.check(n_samples=n_samples, n_components=len(columns))
 
@@ -100,11 +100,7 @@ def each(rng: Rng, size: Size, of: Sequence[BoundFunction]) -> Array:
     return _filled(rng, size, _in_turn(of, size[1]))
 
 
-def _check_any(of: Sequence[BoundFunction], n_samples: int = 0, n_components: int = 0) -> None:
-    _check_members(of, n_samples, [n_components] * len(of))
-
-
-@builtin(revision=1, check=_check_any)
+@builtin(revision=1, check=_check_members)
 def any_of(rng: Rng, size: Size, of: Sequence[BoundFunction]) -> Array:
     """Gives each column one of these sources, picked at random in each replication."""
     return _filled(rng, size, _columns(of, rng.integers(len(of), size=size[1]).tolist()))

@@ -10,7 +10,7 @@ from simstudy.functions import BoundFunction, builtin
 from simstudy.ica.kernels.compiling import compiled
 from simstudy.numeric import Array, Positive, Rng, Size, drawn
 
-# The series starts so much earlier that this share of its start is left.
+# A series has a burn-in, after which this share of its starting value is left.
 FORGOTTEN = 1e-8
 
 

@@ -5,7 +5,6 @@ from scipy import special
 
 from simstudy.functions import builtin
 from simstudy.ica.kernels import draws
-from simstudy.ica.kernels.uniforms import uniforms
 from simstudy.ica.laws import frozen
 from simstudy.numeric import Array, Finite, Positive, Rng, Size
 
@@ -16,7 +15,7 @@ def t(rng: Rng, size: Size, df: Positive) -> Array:
     if df not in (1, 2):
         return rng.standard_t(df, size)
     # The paper's two cases have closed-form quantiles, which draw several times faster.
-    values = uniforms(rng, size)
+    values = rng.random(size)
     (draws.into_t1 if df == 1 else draws.into_t2)(values.reshape(-1))
     return values
 
@@ -28,7 +27,7 @@ def t(rng: Rng, size: Size, df: Positive) -> Array:
 )
 def exponential(rng: Rng, size: Size, rate: Positive = 1.0) -> Array:
     """Exponential, with mean 1 / rate."""
-    values = uniforms(rng, size)
+    values = rng.random(size)
     draws.into_exponential(values.reshape(-1))
     return values if rate == 1 else values / rate
 
@@ -70,7 +69,7 @@ def _check_ends(low: float, high: float) -> None:
 def uniform(rng: Rng, size: Size, low: Finite = 0.0, high: Finite = 1.0) -> Array:
     """Uniform."""
     # NumPy's own rounds this once or twice, as its compiler chose.
-    return low + (high - low) * uniforms(rng, size)
+    return low + (high - low) * rng.random(size)
 
 
 def _laplace_quantile(u: Array, loc: float, scale: float) -> Array:

@@ -10,7 +10,7 @@ _SPEED_STEP = np.sqrt(2) / 2
 
 
 def _turns(rng: Rng, size: Size, cycles: float, power: int = 1) -> Array:
-    """The phase in [0, 1) at times 0 to 1."""
+    """Return each column's phase, from 0 to 1, at even times from 0 to 1."""
     time = np.arange(size[0])[:, None] / size[0]
     speeds = 1 + _SPEED_STEP * np.arange(size[1])
     return np.asarray((cycles * speeds * time**power + rng.random(size[1])) % 1)

@@ -39,7 +39,7 @@ class NotebookFigure(Figure):
 
 @cache
 def _families() -> list[str]:
-    """Letters that DejaVu Sans lacks are taken from the first of the others that has them."""
+    """Return the fonts to use: DejaVu Sans, and installed ones for the letters that it lacks."""
     installed = {font.name for font in font_manager.fontManager.ttflist}
     return ["DejaVu Sans", *sorted(name for name in installed if _WIDE_FONTS.match(name))[:6]]
 
@@ -70,7 +70,7 @@ def styled() -> Iterator[None]:
 
 
 def literal_text() -> AbstractContextManager[None]:
-    """For drawings, which put labels in titles as they are."""
+    """Turn mathematics off, for drawings that put a user's labels in their titles unescaped."""
     return matplotlib.rc_context({"text.parse_math": False})
 
 
@@ -99,7 +99,7 @@ def grid_of(
 def styles(levels: Sequence[Any]) -> dict[Any, dict[str, Any]]:
     """Give each level a marker and a colour that colour-blind readers can tell from the others."""
     palette = [*sns.color_palette("colorblind"), (0.1, 0.1, 0.1), (0.45, 0.1, 0.35)]
-    palette[8] = (0.55, 0.53, 0.0)  # Its own yellow is too faint on white.
+    palette[8] = (0.55, 0.53, 0.0)  # The palette's yellow is too faint on white.
     if len(levels) > len(palette):
         palette = sns.color_palette("viridis", len(levels))
     looks = zip(levels, palette, cycle(MARKERS), strict=False)

@@ -53,7 +53,7 @@ def _drawn_values(frame: pd.DataFrame) -> Any:
 
 
 def curves(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None) -> Figure:
-    """Lines along a numeric `x`, each with its 95% band."""
+    """Draw lines along a numeric `x`, each with its 95% band."""
     is_log, theories = wants_log(frame[panels.x].unique(), 10), _theories(frame)
     figure, parts = panels.lay_out(frame, sharey=True)
     for ax, part in parts:
@@ -70,10 +70,7 @@ def curves(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None)
                 colour = "black" if is_shared else style["color"]
                 ax.plot(x, line[column], linestyle=dashes, color=colour, linewidth=1)
         scale_x(ax, part[panels.x], is_log=is_log)
-        if ideal is not None:
-            ax.axhline(ideal, **canvas.IDEAL)
-        elif is_log:
-            scale_values(ax, _drawn_values(frame))
+        scale_values(ax, _drawn_values(frame) if is_log else [], ideal)
     panels.label(figure, frame, panels.title(panels.x), title)
     panels.legend(figure, frame, **_extras(frame, as_lines=True))
     return figure
@@ -86,7 +83,7 @@ def intervals_across(ax: Axes, places: Any, line: pd.DataFrame, style: dict[str,
 
 
 def dots(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None) -> Figure:
-    """Points with 95% intervals. The levels of `x` go down the side, where any label has room."""
+    """Draw points with 95% intervals, with the levels of `x` down the side, where labels fit."""
     levels = layout.levels(frame, panels.x)
     figure, parts = panels.lay_out(
         frame, panels.upright(frame, levels, 3.2), sharex=True, sharey=True
@@ -99,9 +96,7 @@ def dots(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None) -
                 ax.plot(line[PUBLISHED], places, markersize=5, **_PUBLISHED)
             for column, _, marker in _theories(frame):
                 ax.plot(line[column], places, marker, color="black", markersize=7, mew=0.9)
-        if ideal is not None:
-            ax.axvline(ideal, **canvas.IDEAL)
-        scale_values(ax, _drawn_values(frame) if ideal is None else [], is_upright=False)
+        scale_values(ax, _drawn_values(frame), ideal, is_upright=False)
     name_rows(figure, [ax for ax, _ in parts], levels)
     panels.label(figure, frame, title, panels.title(panels.x))
     panels.legend(figure, frame, **_extras(frame, as_lines=False))
@@ -109,7 +104,7 @@ def dots(frame: pd.DataFrame, panels: Panels, title: str, ideal: float | None) -
 
 
 def heatmap(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
-    """It has `x` down and `hue` across."""
+    """Draw a heat map with `x` down and `hue` across."""
     n_down, n_across = frame[panels.x].nunique(), frame[panels.hue].nunique() if panels.hue else 1
     labels = 0.07 * min(frame[panels.x].astype(str).str.len().max(), 26)
     inches = (
@@ -154,7 +149,7 @@ def heatmap(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
 
 
 def spread(frame: pd.DataFrame, panels: Panels, title: str) -> Figure:
-    """A BOX for each row, with whiskers that hold the middle 95%. Only numbers are thinned out."""
+    """Draw a box for each cell, with whiskers for the middle 95%. A numeric `x` is thinned out."""
     levels = layout.levels(frame, panels.x)
     n_hues = frame[panels.hue].nunique() if panels.hue else 1
     if layout.is_numeric(frame, panels.x):

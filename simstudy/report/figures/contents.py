@@ -8,7 +8,7 @@ import pandas as pd
 
 from simstudy.analysis import measuring, theory
 from simstudy.analysis.analysis import Analysis
-from simstudy.analysis.compare import Comparison
+from simstudy.analysis.compare import against_own_reference
 from simstudy.analysis.estimates import ranked_intervals
 from simstudy.analysis.measuring import differences, measured, quantiles
 from simstudy.errors import InputError, unknown
@@ -25,16 +25,17 @@ from simstudy.stats.columns import (
     SCENARIO,
     UPPER,
 )
+from simstudy.stats.measures import settings_of
 from simstudy.stats.moments import Z_95
-from simstudy.stats.naming import measure_called, settings_of, title_of
+from simstudy.stats.naming import measure_called, title_of
 from simstudy.stats.values import EVERY, Selection, baseline_of
 
 # In brackets, so that no factor can have these names.
 PUBLISHED, MARK, SECONDS = "(published)", "(mark)", "(seconds)"
 THEORY = "(theory) "
-"""The columns of theory's values start with this."""
+"""The prefix of the columns that hold theory's values."""
 DOUBT, CONTRADICTS = "(doubt)", "\u2260"
-"""Where a point contradicts theory, the column that says how that can happen, and its mark."""
+"""The column that says why a point may contradict theory, and the mark of such a point."""
 FROM, TO = "(from)", "(to)"
 BOX = {"(whislo)": 0.025, "(q1)": 0.25, "(med)": 0.5, "(q3)": 0.75, "(whishi)": 0.975}
 _WITH_INTERVALS = "{title}, with 95% Monte Carlo intervals."
@@ -69,7 +70,7 @@ class FigureSpec:
     measures: tuple[str, ...] = ("mean",)
     baseline: str | None = None
     block: int | None = None
-    """The one block of the grid that it shows, if the blocks do not make one whole."""
+    """The one block of the grid that the figure shows, or None for all."""
     selection: Selection = EVERY
 
     @property
@@ -146,22 +147,22 @@ def _usual_measures(analysis: Analysis, metric: str, kind: str) -> list[str]:
     )
 
 
-def wanted(analysis: Analysis, comparison: Comparison | None) -> Iterator[FigureSpec]:
+def wanted(analysis: Analysis) -> Iterator[FigureSpec]:
     """Yield the few figures that suit this study."""
     blocks = _separate_blocks(analysis)
-    for asked in _suitable(analysis, comparison):
+    for asked in _suitable(analysis):
         is_over_the_grid = asked.kind in ("mean", "sd", "spread", "differences")
         yield from (replace(asked, block=b) for b in (blocks if is_over_the_grid else [None]))
 
 
 def _separate_blocks(analysis: Analysis) -> Sequence[int | None]:
-    """Blocks that vary different factors would make one figure of mostly empty panels."""
+    """Return the blocks to draw apart, if one figure would be mostly empty, or else [None]."""
     blocks, levels = analysis.manifest.blocks, analysis.levels
     is_sparse = len(levels) < levels.nunique().astype(float).prod() / 2
     return range(len(blocks)) if is_sparse and 1 < len(blocks) <= MAX_BLOCKS else [None]
 
 
-def _suitable(analysis: Analysis, comparison: Comparison | None) -> Iterator[FigureSpec]:
+def _suitable(analysis: Analysis) -> Iterator[FigureSpec]:
     if analysis.metrics:
         frame = measured(analysis).dropna(subset=ESTIMATE)
         metrics = list(frame["metric"].unique())
@@ -173,7 +174,7 @@ def _suitable(analysis: Analysis, comparison: Comparison | None) -> Iterator[Fig
             yield from _for_a_metric(analysis, metric, mine, is_first=index == 0 and not terms)
         if frame["method"].nunique() > 2:
             yield figure_spec(analysis, (terms or metrics)[0], "tradeoff")
-    if comparison:
+    if against_own_reference(analysis)[0]:
         yield FigureSpec("", "published")
 
 
@@ -215,8 +216,9 @@ def _for_a_metric(
             yield FigureSpec(metric, "differences")
 
 
-def frame_for(analysis: Analysis, comparison: Comparison | None, asked: FigureSpec) -> pd.DataFrame:
+def frame_for(analysis: Analysis, asked: FigureSpec) -> pd.DataFrame:
     """Return what a figure draws, mostly an ESTIMATE with its LOWER and UPPER ends and a MARK."""
+    comparison, _ = against_own_reference(analysis)
     if asked.kind == "published":
         if comparison is None:
             raise InputError("the study has no reference that matches its results")

@@ -62,7 +62,7 @@ class Panels:
     def choose(
         cls, analysis: Analysis, frame: pd.DataFrame, x: str | None, hue: str | None
     ) -> tuple[pd.DataFrame, Self]:
-        """Also returns the frame, with a column for any swept parameter that is used."""
+        """Pick what is not given of `x`, `hue` and the panels. The frame gains swept parameters."""
         x, hue = (name and layout.dimension(analysis, name) for name in (x, hue))
         frame = layout.with_parameters(analysis, frame, [x, hue])
         if x and x not in analysis.columns.values() and (frame[x] == "").any():
@@ -154,7 +154,7 @@ class Panels:
 
 
 def _at_every_level(frame: pd.DataFrame, x: str) -> pd.DataFrame:
-    """A method that lacks the swept parameter is drawn as a level line."""
+    """Repeat the rows of a method that lacks the swept parameter `x`, to draw a level line."""
     lacks = frame[x] == ""
     copies = [frame[lacks].assign(**{x: level}) for level in frame.loc[~lacks, x].unique()]
     return pd.concat([frame[~lacks], *copies], ignore_index=True).infer_objects()
@@ -210,7 +210,7 @@ def _plain(value: float, _: Any) -> str:
 
 
 def scale_x(ax: Axes, levels: Any, *, is_log: bool) -> None:
-    """Ticks at the levels themselves, where there is room."""
+    """Set the x axis's scale, with ticks at the levels themselves where there is room."""
     levels = np.unique(levels)
     if is_log:
         ax.set_xscale("log")
@@ -226,10 +226,14 @@ def scale_x(ax: Axes, levels: Any, *, is_log: bool) -> None:
     ax.xaxis.set_major_formatter(FuncFormatter(_plain))
 
 
-def scale_values(ax: Axes, values: Any, *, is_upright: bool = True) -> None:
-    """Use a log scale for the values where it suits them."""
+def scale_values(
+    ax: Axes, values: Any, ideal: float | None = None, *, is_upright: bool = True
+) -> None:
+    """Draw a line at a measure's `ideal` value. With none, use a log scale if `values` suit one."""
     axis = ax.yaxis if is_upright else ax.xaxis
-    if wants_log(values, 15):
+    if ideal is not None:
+        (ax.axhline if is_upright else ax.axvline)(ideal, **canvas.IDEAL)
+    if ideal is None and wants_log(values, 15):
         (ax.set_yscale if is_upright else ax.set_xscale)("log")
         is_wide = np.nanmax(values) > 300 * np.nanmin(values)
         between = (1, 2, 5) if is_upright else (1, 3)

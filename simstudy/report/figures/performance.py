@@ -35,14 +35,9 @@ MAX_BANDS = 4
 _ZIP_COLOURS = {True: "#7aa9cf", False: "#d55e00"}
 
 
-def _factors(analysis: Analysis, frame: pd.DataFrame) -> list[str]:
-    varying = layout.varying(analysis, frame)
-    return [name for name in analysis.columns.values() if name in varying]
-
-
 def lollipop(analysis: Analysis, frame: pd.DataFrame, ideals: Mapping[str, float | None]) -> Figure:
-    """It has a panel for each measure, with stems from the ideal value where there is one."""
-    factors, titles = _factors(analysis, frame), layout.titles(analysis, frame)
+    """Draw a panel for each measure, with stems from its ideal value if it has one."""
+    factors, titles = layout.varying_in_order(analysis, frame), layout.titles(analysis, frame)
     names = [layout.heading(titles, factors, key) for key in layout.keys(frame, factors)]
     frame = frame.assign(**{NAMED: names})
     n_methods, n_scenarios = frame["method"].nunique(), frame[SCENARIO].nunique()
@@ -61,9 +56,7 @@ def lollipop(analysis: Analysis, frame: pd.DataFrame, ideals: Mapping[str, float
             if ideal is not None:
                 ax.hlines(places, ideal, line[ESTIMATE], color=style["color"], lw=0.6, alpha=0.6)
             intervals_across(ax, places, line, style)
-        if ideal is not None:
-            ax.axvline(ideal, **canvas.IDEAL)
-        scale_values(ax, part[ESTIMATE] if ideal is None else [], is_upright=False)
+        scale_values(ax, part[ESTIMATE], ideal, is_upright=False)
     name_rows(figure, [ax for ax, _ in parts], levels)
     panels.label(figure, frame, "", "")
     panels.legend(figure, frame)
@@ -73,8 +66,8 @@ def lollipop(analysis: Analysis, frame: pd.DataFrame, ideals: Mapping[str, float
 
 
 def nested_loop(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: float | None) -> Figure:
-    """It has the scenarios in a row, and the factors as steps below."""
-    factors, n_methods = _factors(analysis, frame), frame["method"].nunique()
+    """Draw the scenarios in a row, with the factors' levels as steps below."""
+    factors, n_methods = layout.varying_in_order(analysis, frame), frame["method"].nunique()
     order = layout.in_order(frame, factors)
     places = {key: place for place, key in enumerate(order)}
     frame = frame.assign(**{NAMED: [places[key] for key in layout.keys(frame, factors)]})
@@ -96,10 +89,7 @@ def nested_loop(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: floa
             band = {"baseline": every[LOWER], "fill": True, "alpha": 0.2, "linewidth": 0}
             ax.stairs(every[UPPER], edges, color=style["color"], **band)
         mark(ax, at, line[ESTIMATE], line[MARK], style["color"])
-    if ideal is not None:
-        ax.axhline(ideal, **canvas.IDEAL)
-    else:
-        scale_values(ax, frame[ESTIMATE])
+    scale_values(ax, frame[ESTIMATE], ideal)
     for index, factor in enumerate(factors):
         levels = layout.levels(frame, factor)
         heights = [levels.index(key[index]) / (len(levels) - 1) for key in order]
@@ -120,9 +110,9 @@ def nested_loop(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: floa
 
 
 def zips(analysis: Analysis, frame: pd.DataFrame, term: str, level: float) -> Figure:
-    """After Morris, White and Crowther (2019). A panel has a line for each interval."""
+    """Draw zip plots, as in Morris, White and Crowther (2019), with a line for each interval."""
     n_methods = frame["method"].nunique()
-    split = [*_factors(analysis, frame), *(["method"] if n_methods > 1 else [])]
+    split = [*layout.varying_in_order(analysis, frame), *(["method"] if n_methods > 1 else [])]
     panels = Panels.of(analysis, frame, "method", None, split)
     is_full = len(frame.groupby(split or SCENARIO)) == n_methods * frame[SCENARIO].nunique()
     across = n_methods if is_full and 1 < n_methods <= 4 else None
@@ -161,7 +151,7 @@ def _zip(ax: Axes, part: pd.DataFrame, level: float, low: float, high: float) ->
 
 def tradeoff(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: float | None) -> Figure:
     """Draw each method's value against its time. Beyond a few scenarios, draw its mean rank."""
-    split = _factors(analysis, frame)
+    split = layout.varying_in_order(analysis, frame)
     if frame[SCENARIO].nunique() > MAX_TRADEOFFS:
         frame, n_scenarios = _ranked(analysis, frame, ideal)
         first = "the lowest" if ideal is None else f"the nearest to {ideal:g}"
@@ -181,10 +171,7 @@ def tradeoff(analysis: Analysis, frame: pd.DataFrame, title: str, ideal: float |
         scale_values(ax, every, is_upright=False)
         if not wants_log(every, 15):
             ax.set_xlim(0, 1.1 * every.max() or 1)
-        if ideal is not None:
-            ax.axhline(ideal, **canvas.IDEAL)
-        else:
-            scale_values(ax, frame[ESTIMATE])
+        scale_values(ax, frame[ESTIMATE], ideal)
     panels.label(figure, frame, "Median time of a fit, ms", title)
     panels.legend(figure, frame)
     return figure

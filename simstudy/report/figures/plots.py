@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from simstudy.analysis.analysis import Analysis
-from simstudy.analysis.compare import Comparison
+from simstudy.analysis.compare import against_own_reference
 from simstudy.errors import InputError, listed
 from simstudy.report import gaps, layout
 from simstudy.report.figures import canvas, charts, performance
@@ -17,14 +17,13 @@ from simstudy.stats.naming import ideal_of, measure_called
 
 def plot(
     analysis: Analysis,
-    comparison: Comparison | None,
     frame: pd.DataFrame,
     asked: FigureSpec,
     x: str | None = None,
     hue: str | None = None,
 ) -> Figure:
     with canvas.styled():
-        figure = _drawn(analysis, comparison, frame, asked, x, hue)
+        figure = _drawn(analysis, frame, asked, x, hue)
         if words := asked.selection.words:
             below = figure.get_supxlabel()
             if asked.selection.common:  # There, this mark stands for all that is left out.
@@ -34,14 +33,9 @@ def plot(
 
 
 def _drawn(
-    analysis: Analysis,
-    comparison: Comparison | None,
-    frame: pd.DataFrame,
-    asked: FigureSpec,
-    x: str | None,
-    hue: str | None,
+    analysis: Analysis, frame: pd.DataFrame, asked: FigureSpec, x: str | None, hue: str | None
 ) -> Figure:
-    if comparison and asked.kind == "published":
+    if asked.kind == "published" and (comparison := against_own_reference(analysis)[0]):
         return charts.against_published(comparison, layout.titles(analysis, frame))
     if frame[ESTIMATE].isna().all():
         reasons = gaps.explained(analysis, frame)[gaps.WHAT] if LACKS in frame else ()

@@ -1,1 +1,1 @@
-"""Tables of means, and the formats that they are written in."""
+"""Tables. `building` lays the long table out as a `table`, which `formats` and `latex` write."""

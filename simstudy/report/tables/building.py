@@ -106,7 +106,7 @@ def _count(cells: pd.DataFrame, names: list[str]) -> int:
 def _fits_across(
     cells: pd.DataFrame, name: str, rows: list[str], free: list[str], methods: list[str]
 ) -> bool:
-    """A union of blocks, or exclusions, may leave most of a table empty."""
+    """Whether a dimension can go across without making a table too wide or mostly empty."""
     if cells[name].nunique() > layout.MAX_ACROSS:
         return False
     split, down = ([each for each in names if each != name] for names in (free, rows + methods))
@@ -118,10 +118,9 @@ def _fits_across(
 def _arrange_measures(
     analysis: Analysis, cells: pd.DataFrame, down: list[str] | None, across: list[str] | None
 ) -> Arrangement:
-    """Measures go down and methods across, with a table for each term."""
+    """Arrange measures down and methods across by default, with a table for each term."""
     rows, columns = list(down or ()), list(across or ())
-    varying = layout.varying(analysis, cells)
-    factors = [name for name in analysis.columns.values() if name in varying]
+    factors = layout.varying_in_order(analysis, cells)
     if across is None:
         has_room = cells["method"].nunique() <= MAX_METHODS_ACROSS
         columns = [n for n in (["method"] if has_room else [MEASURE]) if n not in rows]

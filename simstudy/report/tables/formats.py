@@ -10,7 +10,7 @@ from simstudy.report.tables.table import Headings, Table, TableCell
 from simstudy.report.text import as_csv, for_markdown
 
 Join = Callable[[str, str, str], str]
-"""It writes a cell from its number, its spread and its marks."""
+"""A function that writes a cell from its number, its spread and its marks."""
 
 
 def plain(number: str, spread: str, marks: str) -> str:
@@ -27,7 +27,7 @@ def _texts(table: Table, line: list[TableCell], join: Join, is_inline: bool) -> 
 def lines_of(
     table: Table, escape: Callable[[str], str], join: Join = plain, *, is_stacked: bool = False
 ) -> Iterator[list[str]]:
-    """A measure's error stands beside it, unless `is_stacked`."""
+    """Yield the body's lines as texts. A measure's error is beside it, unless `is_stacked`."""
     for stub, line in zip(table.readable.stubs(), table.cells, strict=True):
         for index, texts in enumerate(
             _texts(table, line, join, table.has_measures and not is_stacked)
@@ -75,7 +75,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_table_csv(table: Table) -> bytes:
-    """Each statistic has its own line, since a spreadsheet reads (0.1) as minus 0.1."""
+    """Return CSV with a line for each statistic, since a spreadsheet reads (0.1) as minus 0.1."""
     named, lines = table.named, []
     for key, cells in zip(named.rows, table.cells, strict=True):
         lines.append([*key, table.statistic, *(cell.estimate.replace("n/a", "") for cell in cells)])

@@ -11,7 +11,7 @@ from simstudy.report.text import for_latex
 
 LINES_ON_A_PAGE = 40
 TEXT_POINTS = 345
-# Each has its commands, and the points of a letter and of the space between two columns.
+# Font sizes, each as its commands, and the points of a letter and of the gap between columns.
 _SIZES = [
     (r"\small", 4.6, 12),
     (r"\footnotesize\setlength{\tabcolsep}{3pt}", 4.2, 6),
@@ -21,7 +21,7 @@ _RAISED = r"\textsuperscript"
 
 
 def as_latex(table: Table, name: str) -> str:
-    """Its label is made from `name`. One that is too wide goes on in further tables."""
+    """Return LaTeX with a label made from `name`. Too wide a table is split into several."""
     label = "-".join(re.findall(r"[a-z0-9.]+", name.lower()))
     return "".join(
         _environment(part, "" if index else rf"\label{{tab:{label}}}")
@@ -41,7 +41,7 @@ def _narrow_parts(table: Table) -> Iterator[Table]:
 
 
 def _fitting(whole: Table) -> tuple[str, bool] | None:
-    """Return the size, and whether errors must go under their estimates."""
+    """Return the largest font size that fits and whether errors go under estimates, or None."""
     table, _ = _sections(whole)
     heads = [*table.readable.row_names, *(name for _, name in table.readable.grouped)]
     for size, letter, gap in _SIZES:
@@ -53,7 +53,7 @@ def _fitting(whole: Table) -> tuple[str, bool] | None:
 
 
 def _sections(table: Table) -> tuple[Table, list[str]]:
-    """A measure's long name goes above its rows. Returns the rest, and each row's heading."""
+    """Take the measures' names out of a table, and return them as headings above their rows."""
     heads = table.readable
     if table.named.row_names[:1] != ["measure"] or not (table.has_measures and heads.row_names[1:]):
         return table, [""] * len(table.cells)
@@ -62,7 +62,7 @@ def _sections(table: Table) -> tuple[Table, list[str]]:
 
 
 def _environment(whole: Table, label: str) -> str:
-    """A table too long for a page is a longtable, which breaks across pages."""
+    """Return one table environment, or a longtable if it is too long for a page."""
     size, is_stacked = _fitting(whole) or (_SIZES[-1][0], True)
     table, sections = _sections(whole)
     # Marks get a column of their own, so that the digits stay in line.

@@ -39,7 +39,7 @@ class Headings:
     """For each column, a heading that it may share with its neighbours, and its own."""
 
     def stubs(self) -> list[list[str]]:
-        """Each row's levels, blank where they and all before them repeat the row above."""
+        """Return each row's levels, blank where they and all before them repeat the row above."""
         return [
             ["" if key[: i + 1] == above[: i + 1] else text for i, text in enumerate(key)]
             for above, key in zip([(), *self.rows], self.rows, strict=False)
@@ -49,18 +49,18 @@ class Headings:
 @dataclass(frozen=True)
 class Table:
     named: Headings
-    """These have the study's own names, for files' names, DataFrames and CSV."""
+    """The headings with the study's own names, for file names, DataFrames and CSV."""
     readable: Headings
-    """These have the titles, for people. `across` is empty where the columns explain themselves."""
+    """The headings with titles, for people. `across` is empty if the columns explain themselves."""
     cells: list[list[TableCell]]
     brackets: str
     has_measures: bool
-    """A measure's error stands beside it, where the paper has the spread under the mean."""
+    """Whether the cells are measures, with errors beside them, or means with spreads below."""
     selection: Selection
     caveats: str
     replications: str
     remarks: str
-    """What its terms are held against, and why cells are blank."""
+    """Sentences on the truths of the table's terms, and on why cells are blank."""
 
     def part(self, columns: slice) -> "Table":
         named, readable = (

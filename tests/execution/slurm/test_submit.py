@@ -119,7 +119,7 @@ def test_submitting_twice_adds_nothing_and_cancel_leaves_no_job(slurm):
     text = wait_for(lambda: "about" in (text := slurm.simstudy("status", "out")[1]) and text)
     assert "1 running" in text
     assert "2 pending (Dependency)" in text
-    assert sum("runner.child" in str(each.cmdline()) for each in ours()) == 2
+    assert sum("worker.runner" in str(each.cmdline()) for each in ours()) == 2
 
     shutil.copytree("out/store/submission", "copy/store/submission")
     for name in ("simstudy.json", "store/outline.json"):

@@ -1,12 +1,13 @@
-"""The files that a study declares under `depends`, since we cannot see its code read them."""
+"""The files of a study besides its modules: those under `depends`, and scripts that it runs."""
 
 import glob
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from simstudy.model.fingerprints import file_fingerprint, relative_path
-from simstudy.model.manifest import MARKER
+from simstudy.model.manifest import MARKER, STUDY_FILE
 from simstudy.model.values import digest
+from simstudy.usercode.importer import UserCode
 
 
 def matches(folder: Path, pattern: str) -> list[str]:
@@ -28,3 +29,26 @@ def matches(folder: Path, pattern: str) -> list[str]:
 def pattern_fingerprint(folder: Path, pattern: str) -> str:
     """Hash the names and contents of a pattern's files, so that a new or lost one counts too."""
     return digest({name: file_fingerprint(folder / name) for name in matches(folder, pattern)})
+
+
+# Only scripts are copied into a result folder, since other files may hold private data.
+SCRIPT_SUFFIXES = (".py", ".r", ".jl", ".m", ".sh", ".do", ".sas", ".stan", ".c", ".cpp", ".f90")
+
+
+def is_script(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in SCRIPT_SUFFIXES
+
+
+def copy_paths(name: str, study_folder: Path, code: UserCode) -> list[str]:
+    """Return the paths among the study's copies at which its code may look for the file `name`.
+
+    The copies of all modules lie beside the study file. So a file is kept at its path from the
+    study's folder, and at that from each module's folder. One that is under none has no place.
+    """
+    paths = (
+        relative_path(study_folder / name, start.resolve())
+        for start in (study_folder, *code.folders())
+    )
+    taken = {STUDY_FILE, *code.files, *code.copies(code.modules)}
+    inside = (path for path in paths if not path.startswith("../") and not Path(path).anchor)
+    return [path for path in dict.fromkeys(inside) if path not in taken]

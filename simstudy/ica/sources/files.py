@@ -1,11 +1,13 @@
-"""A file's columns as sources. A run works on its own copy of the file, so that is read once."""
+"""Tables and pictures as sources. A run works on its own copies of them, so each is read once."""
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import isqrt
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from PIL import Image, ImageOps
 from pydantic import Field
 
 from simstudy.functions import builtin
@@ -13,6 +15,7 @@ from simstudy.numeric import Array, Rng, Size
 
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "point": "."}
 LOOKED_AT = 10_000
+MAX_PIXELS = 50_000_000
 Separator = Literal[",", ";", "\t", "|", " ", "comma", "semicolon", "tab", "space"]
 DecimalMark = Literal[".", ",", "point", "comma"]
 Header = bool | Annotated[int, Field(ge=0)]
@@ -84,3 +87,30 @@ def csv(
     return np.asarray(
         table[rng.integers(len(table), size=size), np.arange(size[1]) % table.shape[1]]
     )
+
+
+@lru_cache(maxsize=64)
+def _picture(file: Path, side: int) -> Array:
+    try:
+        with Image.open(file) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"{file.name} has more than the limit of {MAX_PIXELS:,} pixels")
+            grey = (ImageOps.exif_transpose(image) or image).convert("F")
+    except (OSError, Image.DecompressionBombError):
+        raise ValueError(f"{file.name} is not an image that can be read") from None
+    return np.array(ImageOps.fit(grey, (side, side)), dtype=float).reshape(-1)
+
+
+def _check_images(files: Sequence[Path], n_samples: int = 1, n_components: int = 0) -> None:
+    if (side := isqrt(n_samples)) ** 2 != n_samples:
+        raise ValueError(f"n_samples is the number of pixels, so a square such as {side**2}")
+    if n_components > len(files):
+        raise ValueError(f"{n_components} components need as many pictures, not {len(files)}")
+    for file in files:
+        _picture(file, side)
+
+
+@builtin(revision=1, check=_check_images)
+def images(rng: Rng, size: Size, files: Sequence[Path]) -> Array:
+    """Pictures in grey, one to a column, cropped to a square and scaled to n_samples pixels."""
+    return np.column_stack([_picture(file, isqrt(size[0])) for file in files[: size[1]]])
