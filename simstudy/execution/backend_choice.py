@@ -25,11 +25,11 @@ def choose_backend(
         return local_backend(workers)
     # Imported here, since Dask takes a while to load and a local back end may do without it.
     from simstudy.execution.backends import clusters
-    from simstudy.execution.slurm import cluster_file, jobqueue_backend
+    from simstudy.execution.slurm import cluster_file, worker_jobs
 
     if cluster is not None:
         file = cluster_file.read_cluster_file(Path(cluster))
-        return partial(jobqueue_backend.on_batch_system, file)
+        return partial(worker_jobs.on_batch_system, file)
     if scheduler is not None:
         return partial(clusters.on_scheduler, clusters.contact_for(str(scheduler)))
     return partial(clusters.on_client, client)

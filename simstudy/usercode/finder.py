@@ -3,8 +3,10 @@
 import hashlib
 import re
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,8 +22,9 @@ from simstudy.usercode.importer import Source, UserCode
 from simstudy.usercode.imports import Collector, module_name
 from simstudy.usercode.objects import ObjectSnapshot, is_superseded
 from simstudy.usercode.renaming import Renames
-from simstudy.usercode.slow_imports import slow_import_named
 
+# An import that takes longer, as of a script's old loop, is named. Reading data takes less.
+SLOW_IMPORT_SECONDS = 3.0
 _FILE_REFERENCE = re.compile(r"(.+\.py|.+\.pickle):(\w+)", re.DOTALL)
 _MODULE_REFERENCE = re.compile(r"([^\W\d]\w*(?:\.\w+)*):(\w+)")
 
@@ -172,7 +175,7 @@ class Finder:
 
     def _load(self, target: str) -> Any:
         module, _, attribute = target.partition(":")
-        with self.code.active(), slow_import_named(self.code.modules, self._say):
+        with self.code.active(), _slow_import_named(self.code.modules, self._say):
             try:
                 return self.code.find(target)
             except (Exception, SystemExit) as error:
@@ -210,3 +213,37 @@ class Finder:
                 )
             self._given[path] = hashlib.sha256(content).hexdigest()[:32]
         return GivenFile(path.name, self._given[path], as_path=required)
+
+
+@contextmanager
+def _slow_import_named(modules: Mapping[str, Source], say: Callable[[str], None]) -> Iterator[None]:
+    """Name the line of `modules` at which this thread is, if it stays in here for some seconds."""
+    importer, is_done = threading.get_ident(), threading.Event()
+
+    def watch() -> None:
+        while not is_done.wait(SLOW_IMPORT_SECONDS):
+            if line := _own_line(importer, modules):
+                say(
+                    f"{line}, runs whenever the file is imported, and every worker imports it "
+                    'again. Put a script\'s own work under `if __name__ == "__main__":`.'
+                )
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        watcher.join()
+
+
+def _own_line(thread: int, modules: Mapping[str, Source]) -> str | None:
+    """Describe the innermost module-level line that is running, unless it is a library's."""
+    for frame, number in traceback.walk_stack(sys._current_frames()[thread]):
+        if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
+            if source := modules.get(frame.f_globals["__name__"]):
+                text = source.content.splitlines()[number - 1].decode(errors="replace").strip()
+                return f"{source.path.name} is slow to import. Line {number}, `{text[:60]}`"
+            return None
+    return None

@@ -25,7 +25,7 @@ from support import (
 import simstudy
 from simstudy import InputError
 from simstudy.execution import queue
-from simstudy.store import compaction, writer
+from simstudy.store import buckets, compaction, writer
 from simstudy.store.folder import Folder
 from simstudy.store.kept import _estimates as kept_in
 from simstudy.usercode.importer import UserCode
@@ -53,6 +53,49 @@ def test_a_folder_of_each_released_format_opens_whole(version):
     # Rows of format 1 open whole, and a run computes those of a user's code again.
     is_reused = topped.set_index("id").loc[sound, "run"].le(expected["run"].max())
     assert is_reused.eq(version > 1).all()
+
+
+@pytest.mark.parametrize("name", ["marks", "rerun"])
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_format_2_reads_as_its_release_showed_it(name, is_converted):
+    """Release 0.2.0 made both. One has caveats and timeouts, and the other rows of format 1 too."""
+    kept = DATA / f"format-2-{name}"
+    shutil.copytree(kept, "out")
+    if is_converted:
+        old_names = {part.name for part in stored_parts()}
+        with Folder("out", print).writing(is_alone=True):
+            assert not {part.name for part in stored_parts()} & old_names
+    results, expected = simstudy.load("out"), pd.read_parquet(kept / "replications.parquet")
+    pd.testing.assert_frame_equal(
+        results.replications[list(expected)], expected, check_exact=True, check_dtype=False
+    )
+    if name == "marks":
+        assert "3 fits found fewer components" in " ".join(results.remarks)
+        theory = pd.read_csv(kept / "theory.csv")
+        np.testing.assert_allclose(results.theory["value"], theory["value"], rtol=1e-15)
+
+
+def test_a_timeout_of_format_2_is_tried_again_only_if_new_metrics_could_end_it():
+    shutil.copytree(DATA / "format-2-marks", "out")
+    study = Path("out/study/study.yaml")
+    study.write_text(study.read_text().replace("slow.py:late", "amari"))
+    rows = run(study).replications.set_index(["method", "replication"])
+    assert rows.index[rows["status"] == "timed_out"].tolist() == [("stuck", 1)]
+    assert rows.loc[("stuck", 1), "run"] == 1
+
+
+def test_status_keeps_no_rows_and_replay_reads_one_scenario(monkeypatch):
+    row = run(toy(replications=50)).replications["id"].iloc[-1]
+    sizes, append = [], buckets.CellFile.append
+
+    def counting(file, columns):
+        sizes.append(len(columns["cell"]))
+        append(file, columns)
+
+    monkeypatch.setattr(buckets.CellFile, "append", counting)
+    assert (simstudy.status("out").n_done, sizes) == (100, [])
+    assert simstudy.replay("out", row).equals_stored
+    assert sum(sizes) == 50
 
 
 def test_format_2_keeps_its_measures_and_estimates():

@@ -8,7 +8,7 @@ import pytest
 from support import run, stored_rows, toy, write
 
 import simstudy
-from simstudy.usercode import slow_imports
+from simstudy.usercode import finder
 
 
 def test_a_function_object_that_needs_a_setting_of_its_process_is_refused():
@@ -38,7 +38,7 @@ assert not CALLS
 def test_a_slow_line_at_import_is_named_with_the_guard_but_a_slow_library_is_not(
     monkeypatch, capsys
 ):
-    monkeypatch.setattr(slow_imports, "SLOW_IMPORT_SECONDS", 0.05)
+    monkeypatch.setattr(finder, "SLOW_IMPORT_SECONDS", 0.05)
     write("site-packages/heavy.py", "import time\ntime.sleep(0.3)")
     monkeypatch.syspath_prepend("site-packages")
     write("old.py", "import heavy, time\ndef f(data): return {'x': 1}\ntime.sleep(0.3)")

@@ -1,13 +1,17 @@
-"""Keeping a number of worker jobs in a batch system's queue.
+"""The back end of `run --cluster`: Dask workers as jobs of a batch system, through dask-jobqueue.
 
 dask-jobqueue's `scale` logs a failed submission instead of raising it, and neither `scale` nor
 `adapt` replaces an expired job of several workers. So its jobs are submitted from here. On SLURM it
 only writes their scripts, since it would cancel them on the default cluster whichever they are on.
 """
 
+import logging
+import re
+import socket
+import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -15,8 +19,16 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Self
 
-from simstudy.errors import RunError
+import dask.config
+from distributed import Client, Security
+
+from simstudy import patches
+from simstudy.errors import InputError, RunError
+from simstudy.execution.backends.base import Run
+from simstudy.execution.backends.clusters import LOOPBACK_HTTP, own_scheduler
+from simstudy.execution.backends.pool import Pool
 from simstudy.execution.slurm import commands
+from simstudy.execution.slurm.cluster_file import ClusterFile
 from simstudy.execution.slurm.commands import JobId, end_of_log
 
 TEND_SECONDS = 1.0
@@ -157,3 +169,63 @@ class WorkerJobs:
             tail = end_of_log(logs[0]) if logs else f"See {self._logs}."
             raise RunError(f"worker jobs keep ending before their workers connect:\n{tail}")
         self._say(f"Job {entry.id.number} has ended; submitting another.")
+
+
+@contextmanager
+def _temporary_keys(shared: Path) -> Iterator[Security]:
+    """Make TLS keys in a folder that the jobs can see, and that only the user can enter."""
+    made = Security.temporary()
+    with tempfile.TemporaryDirectory(prefix=".simstudy-keys-", dir=shared.absolute()) as folder:
+        files: dict[str, str] = {}
+        for kind, text in (("key", made.tls_worker_key), ("cert", made.tls_worker_cert)):
+            path = Path(folder, f"{kind}.pem")
+            path.touch(0o600)
+            path.write_text(text)
+            files |= {f"tls_{role}_{kind}": str(path) for role in ("client", "scheduler", "worker")}
+        yield Security(require_encryption=True, tls_ca_file=files["tls_worker_cert"], **files)
+
+
+def _with_defaults(file: ClusterFile, logs: Path, stack: ExitStack) -> dict[str, Any]:
+    options = dict(file.options)
+    shared = Path(options.get("shared_temp_directory") or Path.home()).expanduser()
+    is_secure = options.get("security") is not False
+    options["security"] = stack.enter_context(_temporary_keys(shared)) if is_secure else None
+    scheduler = {"dashboard_address": LOOPBACK_HTTP, "dashboard": False}
+    scheduler |= options.get("scheduler_options") or {}
+    interface = options.get("interface") or dask.config.get(f"jobqueue.{file.kind}.interface", None)
+    if not (interface or {"host", "interface"} & scheduler.keys()):
+        scheduler["host"] = socket.gethostname()
+    # The batch system enforces memory; a Dask worker near its limit would pause for ever.
+    arguments = ["--dashboard-address", LOOPBACK_HTTP, "--no-dashboard", "--memory-limit", "0"]
+    arguments += ["--preload", patches.__name__, "--preload-nanny", patches.__name__]
+    own = options.get("worker_extra_args", [])
+    if not (interface or re.search("--(host|interface|listen-address)", " ".join(own))):
+        arguments += ["--host", "`hostname`"]  # By default they listen on every interface.
+    options["worker_extra_args"] = [*arguments, *own]
+    options["scheduler_options"] = scheduler
+    defaults = {"processes": options["cores"], "job_name": "simstudy", "log_directory": str(logs)}
+    return defaults | {"silence_logs": logging.CRITICAL} | options
+
+
+@contextmanager
+def on_batch_system(file: ClusterFile, run: Run) -> Iterator[Callable[[], None]]:
+    with own_scheduler(), ExitStack() as stack:
+        try:
+            options = _with_defaults(file, run.logs.absolute(), stack)
+            cluster = stack.enter_context(file.cluster_class(**options))
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{file.origin.where}: cannot set up the cluster: {error}") from error
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        jobs = WorkerJobs(cluster, file.jobs, Path(options["log_directory"]), run.say)
+        stack.enter_context(jobs)
+        waiting_for = (
+            f"{file.kind} to start a worker job and for it to reach {cluster.scheduler_address}; "
+            f"the jobs' logs are in {options['log_directory']}"
+        )
+
+        def tend() -> None:
+            jobs.check()
+            run.worker_jobs = jobs.ids
+
+        pool = Pool(run, client, is_ours=True, waiting_for=waiting_for, tend=tend)
+        yield stack.enter_context(pool)

@@ -87,26 +87,21 @@ def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
     return result(*kinds), generate
 
 
+def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    target = context.get_value_type(signature.return_type)
+    return builder.load(_address(context, builder, signature, arguments, target), align=4)
+
+
 @_intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Return values of a contiguous array from the flat `index` on, unchecked."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, signature, arguments, target), align=4)
-
-    return Vector(array.dtype, lanes.literal_value)(array, types.intp, lanes), generate
+    return Vector(array.dtype, lanes.literal_value)(array, types.intp, lanes), _load
 
 
 @_intrinsic
 def item(_: Any, array: Any, index: Any) -> Any:
     """Return the value of a contiguous array at the flat `index`, which must not be negative."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target = context.get_value_type(array.dtype)
-        return builder.load(_address(context, builder, signature, arguments, target), align=4)
-
-    return array.dtype(array, types.intp), generate
+    return array.dtype(array, types.intp), _load
 
 
 @_intrinsic
