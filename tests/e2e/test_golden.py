@@ -74,7 +74,8 @@ def value_of(study):
     Image.radial_gradient("L").save("b.png")
     loaded = open_study(study)
     with replicator(loaded.program, loaded.scenarios[0], [0]) as replicate:
-        return next(iter(replicate.run(0).rows[0].values.values()))
+        numbers = replicate.run(0).rows[0].numbers
+    return next(number for (field, _), number in numbers.items() if field == "value")
 
 
 @pytest.mark.parametrize("case", CASES)
