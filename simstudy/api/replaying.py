@@ -118,8 +118,8 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
             return Replay(description, None, None, None, there.status, {}, "", [], equal, notes)
 
     with replicator(study.program, study.scenarios[scenario], [method]) as replicate:
-        trace = replicate.run(replication)
-    here = CheckedRow.of(manifest, trace.rows[0], trace.rows[0].numbers)
+        made = replicate.run(replication)
+    here = CheckedRow.of(manifest, made.rows[0], made.rows[0].numbers)
     if there and not have_same_bits(there, here):
         notes.append(
             "The status and values are a runner's. In this process they came out differently, "
@@ -127,8 +127,8 @@ def replay(folder: str | Path, row_id: str, *, force: bool = False) -> Replay:
         )
     row = there or here
     values = {label_of(key): number for key, number in row.results.items() if key[0] != STATUS}
-    made = trace.data, trace.truth, trace.estimates.get(label)
-    return Replay(description, *made, row.status, values, row.warnings, trace.errors, equal, notes)
+    sample = made.data, made.truth, made.estimates.get(label)
+    return Replay(description, *sample, row.status, values, row.warnings, made.errors, equal, notes)
 
 
 def _locate(manifest: Manifest, row_id: str) -> tuple[int, int, int]:

@@ -117,12 +117,10 @@ def run(
     0    10     100  0.3
     1  1000     100  0.0
     """
-    request = replace(
-        request_for(study, out, replications, seed, where, redo, method, keep, quiet),
-        shard=None if shard is None else read_shard(shard),
-        backend=choose_backend(workers, client, scheduler, cluster),
-        is_local=client is scheduler is cluster is None,
-    )
+    request = request_for(study, out, replications, seed, where, redo, method, keep, quiet)
+    backend, is_local = choose_backend(workers, client, scheduler, cluster)
+    own_shard = None if shard is None else read_shard(shard)
+    request = replace(request, shard=own_shard, backend=backend, is_local=is_local)
     folder, say, is_shard = request.folder, request.say, shard is not None
     if not is_shard:
         refuse_if_submitted(folder)

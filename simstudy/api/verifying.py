@@ -83,7 +83,7 @@ def verify(
     >>> print(simstudy.verify("checked", quiet=True))
     Verified: the outputs follow from the rows, and 10 of 200 rows were computed again.
     """
-    backend, say = choose_backend(workers), terminal.voice(quiet=quiet)
+    (backend, _), say = choose_backend(workers), terminal.voice(quiet=quiet)
     problems: list[str] = []
     notes: list[str] = []
     opened = Folder(Path(folder).expanduser().absolute(), problems.append)

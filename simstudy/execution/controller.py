@@ -17,7 +17,7 @@ from simstudy.analysis.analysis import open_analysis
 from simstudy.errors import RunError
 from simstudy.execution import planning
 from simstudy.execution.assignment import Assignment, Shard
-from simstudy.execution.backends.base import Backend, Run
+from simstudy.execution.backends.base import Backend, RunContext
 from simstudy.execution.backends.local import WORTH_WORKERS_SECONDS, on_one_runner
 from simstudy.execution.checks.comparing import Checker
 from simstudy.execution.checks.independence import RefusedCode
@@ -135,7 +135,7 @@ class RunController:
             has_rounds=not isinstance(study.manifest.replications, int),
             trial_end=planning.trial_end(request.assignment),
         )
-        self._run = Run(
+        self._run = RunContext(
             study,
             request.interrupts,
             request.say,

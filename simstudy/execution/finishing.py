@@ -50,7 +50,7 @@ def finish(study: Study, rows: CurrentRows, *, figures: bool, say: Say) -> Analy
 
 
 def derive(study: Study, rows: CurrentRows, earlier: Derived, say: Say) -> Derived:
-    """Compute the user's own measures and the theory. What `earlier` has of them is reused."""
+    """Compute the user's measures and the theory, with the bootstraps and theory of `earlier`."""
     with Supervisor(study.program) as supervisor:
         measures = _own_measures(study, Analysis(rows, earlier), supervisor)
         return Derived(measures=measures, theory=_theory(study, rows, earlier, supervisor, say))

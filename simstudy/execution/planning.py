@@ -68,10 +68,7 @@ def runs_of(rows: CurrentRows, ids: Collection[str]) -> list[int]:
 
 
 def trial_end(assignment: Assignment) -> int:
-    """Return the first replication that waits for its cell's success. A shard has TRIAL before it.
-
-    `store/counts.py` explains the trial.
-    """
+    """Return the first replication after the trial. Even a shard has TRIAL of its own before it."""
     return TRIAL * assignment.step
 
 

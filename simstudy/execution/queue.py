@@ -31,9 +31,9 @@ ALONE_AFTER, NAMED_AFTER, DROPPED_AFTER = 2, 3, 6
 class InFlightBatch:
     """A batch that has been handed out, with the rows that it has yet to deliver."""
 
-    def __init__(self, batch: Batch, rank: int) -> None:
-        self.rank = rank
-        """The line of the backlog that the batch was taken from."""
+    def __init__(self, batch: Batch, priority: int) -> None:
+        self.priority = priority
+        """The priority that the batch's work had in the backlog."""
         self.running: Step | None = None
         """The step that has outlasted the batch's time limit, if one has."""
         self.running_seconds = 0.0
@@ -88,7 +88,7 @@ class Queue:
         self._puts_off, self._has_rounds = puts_off, has_rounds
         self._in_flight: dict[Batch, InFlightBatch] = {}
         self._in_order: Batch | None = None
-        self._last_rank = READY
+        self._last_priority = READY
         self._losses: Counter[object] = Counter()
         self._awaited: set[Step] = set()
 
@@ -121,12 +121,13 @@ class Queue:
         for span in spans:
             self.pace.left[span.scenario] += span.n_rows
         self._backlog.refill(spans)
-        self._last_rank = READY if self._has_rounds and self._backlog.lines[READY] else PUT_OFF
+        is_ready = bool(self._backlog.waiting[READY])
+        self._last_priority = READY if self._has_rounds and is_ready else PUT_OFF
 
     @property
     def is_drained(self) -> bool:
         """Whether all the work of this round has been delivered or dropped."""
-        waits = self._in_order or any(self._backlog.lines[: self._last_rank + 1])
+        waits = self._in_order or any(self._backlog.waiting[: self._last_priority + 1])
         return not (waits or self._in_flight)
 
     @property
@@ -140,36 +141,36 @@ class Queue:
         if self._in_order and not self._in_flight:
             self._in_flight[self._in_order] = InFlightBatch(self._in_order, READY)
             return self._in_order
-        lines, time_limit = self._backlog.lines, 2 * longest_batch(workers)
-        rank = next((rank for rank in range(self._last_rank + 1) if lines[rank]), None)
-        if rank is None:
+        waiting, time_limit = self._backlog.waiting, 2 * longest_batch(workers)
+        priority = next((each for each in range(self._last_priority + 1) if waiting[each]), None)
+        if priority is None:
             return None
-        if rank == READY:
+        if priority == READY:
             spans = self._fill(self.pace.batch_seconds(workers))
-        elif len(self._in_flight) < workers and self._nothing_comes_before(rank):
+        elif len(self._in_flight) < workers and self._nothing_comes_before(priority):
             # A row that may never end goes alone to an idle worker, so nothing waits behind it.
-            spans = [self._backlog.take(rank, 1)]
+            spans = [self._backlog.take(priority, 1)]
         else:
             return None
         batch = Batch(spans, time_limit, kept_for(spans, self._kept), self._check)
-        self._in_flight[batch] = InFlightBatch(batch, rank)
+        self._in_flight[batch] = InFlightBatch(batch, priority)
         return batch
 
-    def _nothing_comes_before(self, rank: int) -> bool:
-        """Whether no batch in flight may still put back work for a line before `rank`."""
-        earlier = [in_flight for in_flight in self._in_flight.values() if in_flight.rank < rank]
-        if earlier and rank == PUT_OFF and self._backlog.has_held:
+    def _nothing_comes_before(self, priority: int) -> bool:
+        """Whether no batch in flight may still put back work that comes before `priority`."""
+        earlier = [each for each in self._in_flight.values() if each.priority < priority]
+        if earlier and priority == PUT_OFF and self._backlog.has_held:
             return False
         return all(in_flight.running for in_flight in earlier)
 
     def _fill(self, seconds: float) -> list[Span]:
-        per_row, line = self.pace.seconds_per_row(), self._backlog.lines[READY]
+        per_row, ready = self.pace.seconds_per_row(), self._backlog.waiting[READY]
         spans: list[Span] = []
         rows = MAX_BATCH_ROWS
-        while line:
-            cost = per_row[line[0].scenario]
+        while ready:
+            cost = per_row[ready[0].scenario]
             most = min(seconds / cost, rows)
-            if spans and most < len(line[0].methods):
+            if spans and most < len(ready[0].methods):
                 break
             spans.append(self._backlog.take(READY, most))
             seconds, rows = seconds - cost * spans[-1].n_rows, rows - spans[-1].n_rows
@@ -227,7 +228,7 @@ class Queue:
         if not (self._puts_off and self._log) or seconds < self._stragglers.limit(step):
             return False
         # Every runner needs the setup, which is meant for what is costly.
-        is_final = in_flight.rank == PUT_OFF or step.stage == SETTING_UP
+        is_final = in_flight.priority == PUT_OFF or step.stage == SETTING_UP
         if is_final or not (self._has_rounds or self._anything_waits(in_flight, step)):
             if step not in self._awaited:
                 self._awaited.add(step)
@@ -235,7 +236,7 @@ class Queue:
             return False
         self._log.put_off(step, seconds)
         self._stragglers.record_straggler(step)
-        self._backlog.rank(Span.of_one(*step[:3]), PUT_OFF)
+        self._backlog.set_priority(Span.of_one(*step[:3]), PUT_OFF)
         self._backlog.sort_again()
         return True
 
@@ -243,7 +244,7 @@ class Queue:
         """Whether any row is left that is neither put off nor running."""
         others = (each.running for each in self._in_flight.values() if each is not in_flight)
         running = sum(len(each.methods) for each in [step, *others] if each)
-        put_off = sum(span.n_rows for span in self._backlog.lines[PUT_OFF])
+        put_off = sum(span.n_rows for span in self._backlog.waiting[PUT_OFF])
         return self.pace.rows_left > running + put_off
 
     def lose(self, batch: Batch) -> None:
@@ -261,7 +262,7 @@ class Queue:
                     continue
                 one = replace(span, replications=np.array([replication]))
                 is_dropped = times >= DROPPED_AFTER
-                self._backlog.rank(one, None if is_dropped else PUT_OFF)
+                self._backlog.set_priority(one, None if is_dropped else PUT_OFF)
                 if self._log and (times == NAMED_AFTER or is_dropped):
                     self._log.cut_off(one, times, in_flight.running_seconds, is_dropped=is_dropped)
             self._backlog.add(span)

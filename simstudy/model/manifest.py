@@ -46,7 +46,7 @@ class CacheKey(TypedDict):
     depends: Fingerprints
     """The fingerprint of the files that each pattern of the study's `depends` matched."""
     renamed: dict[str, str]
-    """`Manifest.renamed`, as it was when the row was made."""
+    """The name that each renamed function had when the row was made, by its first name."""
 
 
 class Change(NamedTuple):

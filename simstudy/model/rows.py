@@ -121,7 +121,7 @@ class Row:
     fit: tuple[str, Files | None] = ("", ())
 
     def split(self, scenario: int) -> tuple[tuple[object, ...], tuple[float, ...]]:
-        """Return the fields of the row's `RowKind`, and its line of `Rows.numbers`."""
+        """Return the fields of the row's `RowKind` in order, and its entry of `Rows.numbers`."""
         keys = tuple(self.numbers), tuple(self.errors.items())
         texts = self.message, self.stage, self.warnings, self.caveat
         scoring = self.is_by_position, self.form, *self.fit
@@ -135,7 +135,7 @@ class Rows:
 
     kind: RowKind
     numbers: NDArray[np.float64]
-    """A line for each row: its replication, its seconds, and a number for each of `kind.keys`."""
+    """A 2-D array. For each row it has the replication, the seconds, and `kind.keys`' numbers."""
     estimates: Sequence[bytes] = ()
     """The bytes of each row's kept estimate, or nothing if the kind has none."""
 

@@ -85,7 +85,7 @@ def page(
 
 
 def _theory(analysis: Analysis, digits: int | None) -> dict[str, Any] | None:
-    """Return a listing with a column for each of theory's names. Reasons and doubts are notes."""
+    """Return the table of theoretical values, with footnotes on missing or contradicted ones."""
     if (frame := theory.theory(analysis)).empty:
         return None
     doubts = frame[theory.CONTRADICTION]

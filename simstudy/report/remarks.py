@@ -107,7 +107,7 @@ def first_failure(counts: RowCounts) -> Iterator[str]:
 
 
 def failures(counts: RowCounts) -> list[str]:
-    """Return a line for each kind of error, and for each cell that was given up."""
+    """Return lines on the commonest kinds of error, and on the first cells that were given up."""
     manifest = counts.manifest
     cells = (divmod(cell, counts.n_methods) for cell in np.flatnonzero(counts.given_up).tolist())
     given_up = [

@@ -178,7 +178,8 @@ class RowReader:
 
     def _outcome_number(self, texts: tuple[Any, ...]) -> int:
         if texts not in self._outcomes:
-            self._outcomes[texts] = len(self._outcomes), self._outcome(*texts)
+            outcome = self._outcome(**dict(zip(_OUTCOME_COLUMNS, texts, strict=True)))
+            self._outcomes[texts] = len(self._outcomes), outcome
         return self._outcomes[texts][0]
 
     def _outcome(

@@ -1,4 +1,4 @@
-"""From a study file or a dict to a `Study`. Every fault is found here, before any work starts."""
+"""From a study file or a dict to a `Study`, with the checks that need no replication to be run."""
 
 import pkgutil
 from collections import defaultdict

@@ -37,7 +37,7 @@ def is_range(node: Node) -> bool:
 
 
 def expand_range(node: Node) -> list[Node]:
-    """Return a range's levels with both ends. Decimals keep 0.15 from being 0.15000000000000002."""
+    """Return a range's levels up to `to`. `Decimal` keeps 0.15 from being 0.15000000000000002."""
     given = node.validated(_Range)
     start, end, step = (Decimal(repr(value)) for value in (given.start, given.to, given.step))
     if step == 0 or (end - start) / step < 0:

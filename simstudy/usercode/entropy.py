@@ -25,7 +25,7 @@ class Entropy:
         self.seed, self.counts = seed, Counter()
 
     def draw(self) -> int | None:
-        """Return 128 bits that follow from `seed`, or None to use the system's entropy."""
+        """Return the next 128-bit seed, or None in a fork, a library's import or Python's code."""
         # Each forked child would get the same seeds.
         if os.getpid() != self._process or not (caller := self._caller()):
             return None

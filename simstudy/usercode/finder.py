@@ -239,7 +239,7 @@ def _slow_import_named(modules: Mapping[str, Source], say: Callable[[str], None]
 
 
 def _own_line(thread: int, modules: Mapping[str, Source]) -> str | None:
-    """Describe the innermost module-level line that is running, unless it is a library's."""
+    """Say which line makes an import slow, unless the innermost running one is a library's."""
     for frame, number in traceback.walk_stack(sys._current_frames()[thread]):
         if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
             if source := modules.get(frame.f_globals["__name__"]):

@@ -130,7 +130,7 @@ class LazyGlobals:
         self._was_read = False
 
     def has_new_use(self) -> bool:
-        """Whether either generator has just been used for the first time."""
+        """Mark the generators that a call has used for the first time. Returns whether any was."""
         is_new = False
         if not self.is_numpy_used and (self._was_read or self._state.raw != self._seeded_state):
             self.is_numpy_used = is_new = True

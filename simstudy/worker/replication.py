@@ -53,7 +53,7 @@ _PLAIN_NUMBERS = {float, np.float64, bool, np.bool_, np.int64}
 
 
 @dataclass(slots=True)
-class Trace:
+class Replicated:
     """The rows, data, estimates and errors of one replication. Only the rows leave a runner."""
 
     rows: list[Row]
@@ -177,13 +177,13 @@ class Replicator:
         self._scenario, self._now = scenario, program.now
         isolation.take_warnings()  # What an import warns of belongs to no replication.
 
-    def run(self, replication: int) -> Trace:
-        trace, problem = Trace([], None, None, {}, []), ""
+    def run(self, replication: int) -> Replicated:
+        made, problem = Replicated([], None, None, {}, []), ""
         isolation, observer, use = self._isolation, self._observer, self._generator
         self._now["replication"] = replication
         shared: dict[str, None] = {}
         if isolation.program.setup:
-            problem, shared = self._set_up(isolation.program.setup, replication, trace)
+            problem, shared = self._set_up(isolation.program.setup, replication, made)
         # Announcing a quick draw would cost as much as the draw. None counts as quick under a
         # timeout, nor in the new runner in which a crash is tried again.
         if is_one_step := use.is_quick:
@@ -192,13 +192,13 @@ class Replicator:
             observer.begin(self._positions, replication, DRAWING)
         try:
             if not problem:
-                trace.data, trace.truth = self._draw(replication)
+                made.data, made.truth = self._draw(replication)
         except Unseeded:
             return self.run(replication)
         except FAULTS as error:
-            trace.errors.append(error)
+            made.errors.append(error)
             problem = f"{isolation.program.generator.label}: {describe(error)}"
-        digest = digest_of(trace.data, trace.truth) if self._needs_digest and not problem else None
+        digest = digest_of(made.data, made.truth) if self._needs_digest and not problem else None
         self._shared_data = None
         if isolation.caught:
             shared = shared | isolation.take_warnings()
@@ -208,16 +208,16 @@ class Replicator:
             elif self.kept and digest and self._has_other_data(index, replication, digest):
                 row = Row(index, replication, OTHER_DATA, numbers={DIGEST: digest})
             else:
-                if not is_one_step or trace.rows:
+                if not is_one_step or made.rows:
                     observer.begin((index,), replication, FITTING)
-                row = self._row(index, replication, trace)
+                row = self._row(index, replication, made)
                 if digest:
                     row.numbers[DIGEST] = digest
                 if shared or isolation.caught or isolation.held:
                     row.warnings = "; ".join(shared | isolation.take_warnings())
-            trace.rows.append(row)
+            made.rows.append(row)
             observer.finish(row)
-        return trace
+        return made
 
     def _draw(self, replication: int) -> tuple[Any, Any]:
         rng = self._data_streams.generator(replication)
@@ -229,7 +229,7 @@ class Replicator:
         return self.verifies_data and kept is not None and kept.digest != digest
 
     def _set_up(
-        self, setup: Component, replication: int, trace: Trace
+        self, setup: Component, replication: int, made: Replicated
     ) -> tuple[str, dict[str, None]]:
         """Make the scenario's setup current. Returns why it failed, and what it warned of."""
         isolation, scenario = self._isolation, self._scenario
@@ -241,7 +241,7 @@ class Replicator:
             try:
                 value = isolation.call(use, 0, rng)
             except FAULTS as error:
-                trace.errors.append(error)
+                made.errors.append(error)
                 return f"{setup.label}: {describe(error)}", {}
             isolation.keep_setup(scenario.key, value)
         self._now["setup"] = isolation.setups[scenario.key].value
@@ -253,8 +253,8 @@ class Replicator:
         for method in self._methods.values():
             method.use.function = wrap(FITTING, method.use.function)
 
-    def _row(self, index: int, replication: int, trace: Trace) -> Row:
-        method, isolation, n_errors = self._methods[index], self._isolation, len(trace.errors)
+    def _row(self, index: int, replication: int, made: Replicated) -> Row:
+        method, isolation, n_errors = self._methods[index], self._isolation, len(made.errors)
         row, policy = Row(index, replication), self.keep_estimates
         try:
             if self.kept and (kept := self.kept.get((index, replication))):
@@ -262,41 +262,41 @@ class Replicator:
                 isolation.held = dict.fromkeys(texts)
                 row.seconds, row.fit, policy = kept.seconds, (kept.run, kept.files), False
             else:
-                estimate = self._fit(method, row, trace)
+                estimate = self._fit(method, row, made)
                 if isolation.caught:
                     isolation.held = isolation.take_warnings()
-            trace.estimates[method.label] = estimate
+            made.estimates[method.label] = estimate
             warned = tuple(isolation.held)
             has_warned = any(map(tells_of_no_convergence, warned))
             if (has_terms := isinstance(estimate, Estimate)) or method.metrics:
                 estimates.keep(row, estimate, warned, policy)
                 if has_terms:
-                    self._take_terms(row, estimate, has_warned, trace)
-                self._score(row, estimate, trace)
+                    self._take_terms(row, estimate, has_warned, made)
+                self._score(row, estimate, made)
             else:
-                _take_own_metrics(row, estimate, method.label, trace)
+                _take_own_metrics(row, estimate, method.label, made)
                 estimates.keep_as_values(row, estimate, warned, policy)
             if not has_terms and not has_converged(estimate, has_warned=has_warned):
                 row.status = NOT_CONVERGED
             if self._caveat and (
-                text := isolation.call(self._caveat, replication, estimate, trace.truth)
+                text := isolation.call(self._caveat, replication, estimate, made.truth)
             ):
                 row.caveat = str(text)[:200]
         except Unseeded:
-            del trace.errors[n_errors:]
-            return self._row(index, replication, trace)
+            del made.errors[n_errors:]
+            return self._row(index, replication, made)
         except FAULTS as error:
-            trace.errors.append(error)
+            made.errors.append(error)
             return Row(index, replication, FAILED, f"{method.label}: {describe(error)}")
         return row
 
-    def _fit(self, method: _Method, row: Row, trace: Trace) -> Any:
+    def _fit(self, method: _Method, row: Row, made: Replicated) -> Any:
         # The last method may have altered or used up what it shared, so that is drawn again.
         if self._shared_data is not None:
             data, truth = self._draw(row.replication)
             if rough_bytes(data) == self._shared_data:
-                trace.data, trace.truth = data, truth
-        call, data = self._isolation.call, trace.data
+                made.data, made.truth = data, truth
+        call, data = self._isolation.call, made.data
         given = data
         # A user's function gets its own copy, so that it cannot alter what the next one sees.
         if type(data) is np.ndarray and not method.is_builtin and not data.dtype.hasobject:
@@ -311,9 +311,9 @@ class Replicator:
         row.seconds = max(seconds - (self._observer.loading_seconds - loaded), 0.0)
         return call(self._accept, row.replication, estimate, data) if self._accept else estimate
 
-    def _take_terms(self, row: Row, estimate: Estimate, has_warned: bool, trace: Trace) -> None:
+    def _take_terms(self, row: Row, estimate: Estimate, has_warned: bool, made: Replicated) -> None:
         method = self._methods[row.method]
-        terms = terms_of(estimate, trace.truth, has_warned=has_warned)
+        terms = terms_of(estimate, made.truth, has_warned=has_warned)
         row.numbers, row.is_by_position = terms.numbers, terms.is_by_position
         if not terms.has_converged:
             row.status = NOT_CONVERGED
@@ -325,14 +325,14 @@ class Replicator:
             )
         for key, problem in terms.problems.items():
             label = method.label if key == NO_TERMS else f"{key[1]} of {method.label}"
-            _fail(row, key, label, ValueError(problem), trace)
+            _fail(row, key, label, ValueError(problem), made)
         if terms.unmatched and method.metrics:  # The truth may be meant for the metrics alone.
             text = f"The terms of {method.label} have no truth, since {terms.unmatched}"
             self._isolation.held[text.replace(";", ",")[:300]] = None
         elif terms.unmatched:
-            _fail(row, ("truth", terms_among(row.numbers)[0]), method.label, terms.unmatched, trace)
+            _fail(row, ("truth", terms_among(row.numbers)[0]), method.label, terms.unmatched, made)
 
-    def _score(self, row: Row, estimate: Any, trace: Trace) -> None:
+    def _score(self, row: Row, estimate: Any, made: Replicated) -> None:
         if hasattr(diagnostics := getattr(estimate, "diagnostics", None), "items"):
             items = diagnostics.items()  # type: ignore[union-attr]
             for name, value in items:
@@ -345,7 +345,7 @@ class Replicator:
             self._observer.begin((row.method,), row.replication, SCORING)
         for metric, use, streams in metrics:
             try:
-                given: tuple[Any, ...] = (estimate, trace.truth)
+                given: tuple[Any, ...] = (estimate, made.truth)
                 given = given if metric.is_builtin else faithful_copy(given)
                 given += (streams.generator(row.replication),) if streams else ()
                 number = as_number(self._isolation.call(use, row.replication, *given))
@@ -358,10 +358,10 @@ class Replicator:
                     raise ValueError("the value is nan, and the estimate is not finite either")
                 row.numbers[VALUE, metric.key] = number
             except FAULTS as error:
-                _fail(row, (VALUE, metric.key), metric.label, error, trace)
+                _fail(row, (VALUE, metric.key), metric.label, error, made)
 
 
-def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None:
+def _take_own_metrics(row: Row, estimate: Any, label: str, made: Replicated) -> None:
     """Put the mapping that a method returned into `row`. A number that is not finite fails."""
     # A pandas Series will do too, and is no Mapping.
     if not hasattr(estimate, "items") or not len(estimate):
@@ -379,9 +379,9 @@ def _take_own_metrics(row: Row, estimate: Any, label: str, trace: Trace) -> None
                 raise ValueError(f"the value is {number}{advice}")
             row.numbers[VALUE, str(name)] = number
         except FAULTS as error:
-            _fail(row, (VALUE, str(name)), f"{name} of {label}", error, trace)
+            _fail(row, (VALUE, str(name)), f"{name} of {label}", error, made)
 
 
-def _fail(row: Row, key: Key, label: str, error: BaseException, trace: Trace) -> None:
-    trace.errors.append(error)
+def _fail(row: Row, key: Key, label: str, error: BaseException, made: Replicated) -> None:
+    made.errors.append(error)
     row.numbers[key], row.errors[key] = math.nan, f"{label}: {describe(error)}"

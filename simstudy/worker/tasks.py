@@ -23,7 +23,7 @@ RESAMPLES = 200
 def draw(isolation: Isolation, scenario: Scenario, methods: list[int]) -> dict[str, bytes]:
     """Return the drawing of a scenario's first replication, by suffix."""
     replicate = Replicator(isolation, scenario, methods)
-    trace = replicate.run(0)
+    made = replicate.run(0)
     with warnings.catch_warnings():
         # The study's filters are for its fits, and Matplotlib's warnings are no fault of it.
         warnings.simplefilter("ignore")
@@ -36,8 +36,8 @@ def draw(isolation: Isolation, scenario: Scenario, methods: list[int]) -> dict[s
                 call_with(
                     hook,
                     figure,
-                    Sample(trace.data, trace.truth),
-                    trace.estimates,
+                    Sample(made.data, made.truth),
+                    made.estimates,
                     **replicate.factors,
                 )
             return canvas.both_formats(figure)

@@ -1,4 +1,10 @@
-"""The interface of a back end: the type `Backend`, and the `Run` that it is given."""
+"""The interface of a back end, which is a function of the type `Backend`.
+
+To drain `RunContext.queue`, a back end calls its `take` for each batch, has a `Supervisor` of the
+study's `Program` run that, and gives every update to `RunContext.receive`. If a worker is gone, it
+calls the queue's `lose`. While it waits it calls `tick` and `interrupts.check`. All those calls
+must come from the driver's thread. `local.on_one_runner` is the shortest example.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -14,12 +20,12 @@ from simstudy.studyfile.study import Study
 from simstudy.terminal import Say
 from simstudy.worker.messages import BatchUpdate
 
-Backend = Callable[["Run"], AbstractContextManager[Callable[[], None]]]
-"""A context manager that starts workers, and yields a function that drains `Run.queue`."""
+Backend = Callable[["RunContext"], AbstractContextManager[Callable[[], None]]]
+"""A function whose context manager starts workers, and yields the function that drains."""
 
 
 @dataclass
-class Run:
+class RunContext:
     """A run as its back ends see it. Each back end starts when it is first given work."""
 
     study: Study

@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 from simstudy import patches
 from simstudy.errors import InputError, describe
 from simstudy.execution.backends import dask_task
-from simstudy.execution.backends.base import Run
+from simstudy.execution.backends.base import RunContext
 from simstudy.execution.backends.pool import Pool
 
 CONNECT_SECONDS = 15
@@ -41,7 +41,7 @@ def own_scheduler() -> Iterator[None]:
 
 
 @contextmanager
-def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], None]]:
+def on_local_cluster(workers: int | None, run: RunContext) -> Iterator[Callable[[], None]]:
     with patches.spawning_cleanly(), own_scheduler(), ExitStack() as stack:
         with patches.stop_signals_blocked():
             cluster = LocalCluster(
@@ -65,7 +65,7 @@ def on_local_cluster(workers: int | None, run: Run) -> Iterator[Callable[[], Non
 
 
 @contextmanager
-def on_client(client: Any, run: Run) -> Iterator[Callable[[], None]]:
+def on_client(client: Any, run: RunContext) -> Iterator[Callable[[], None]]:
     waiting_for = f"a usable worker to join the scheduler at {client.scheduler.address}"
     with Pool(run, client, is_ours=False, waiting_for=waiting_for) as drain:
         yield drain
@@ -82,7 +82,7 @@ def contact_for(scheduler: str) -> dict[str, str]:
 
 
 @contextmanager
-def on_scheduler(contact: dict[str, str], run: Run) -> Iterator[Callable[[], None]]:
+def on_scheduler(contact: dict[str, str], run: RunContext) -> Iterator[Callable[[], None]]:
     (named,) = contact.values()
     try:
         client = Client(**contact, timeout=CONNECT_SECONDS, set_as_default=False)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from time import monotonic
 
-from simstudy.execution.backends.base import Backend, Run
+from simstudy.execution.backends.base import Backend, RunContext
 from simstudy.model.batch import Batch
 from simstudy.worker.supervisor import Stop, Supervisor
 
@@ -19,19 +19,19 @@ SURELY_LONG_SECONDS = 120.0
 
 
 @contextmanager
-def on_one_runner(run: Run, until: Stop = lambda: False) -> Iterator[Callable[[], None]]:
+def on_one_runner(run: RunContext, until: Stop = lambda: False) -> Iterator[Callable[[], None]]:
     """Compute in one runner that the driver supervises. Draining ends once `until` is true."""
     with Supervisor(run.study.program) as supervisor:
         yield partial(_drain, run, supervisor, until)
 
 
-def _drain(run: Run, supervisor: Supervisor, until: Stop) -> None:
+def _drain(run: RunContext, supervisor: Supervisor, until: Stop) -> None:
     while not until() and (batch := run.queue.take(workers=1)):
         _compute(run, supervisor, batch, until)
         run.interrupts.check()
 
 
-def _compute(run: Run, supervisor: Supervisor, batch: Batch, until: Stop) -> None:
+def _compute(run: RunContext, supervisor: Supervisor, batch: Batch, until: Stop) -> None:
     is_wanted = True
 
     def stop() -> bool:
@@ -43,7 +43,7 @@ def _compute(run: Run, supervisor: Supervisor, batch: Batch, until: Stop) -> Non
 
 
 @contextmanager
-def on_this_machine(run: Run) -> Iterator[Callable[[], None]]:
+def on_this_machine(run: RunContext) -> Iterator[Callable[[], None]]:
     """Begin on one runner, and move to a Dask worker for each core if the work is long enough."""
     started = monotonic()
 
@@ -71,7 +71,9 @@ def on_this_machine(run: Run) -> Iterator[Callable[[], None]]:
         yield drain
 
 
-def _on_local_cluster(workers: int | None, run: Run) -> AbstractContextManager[Callable[[], None]]:
+def _on_local_cluster(
+    workers: int | None, run: RunContext
+) -> AbstractContextManager[Callable[[], None]]:
     from simstudy.execution.backends.clusters import on_local_cluster  # Dask takes a while to load.
 
     return on_local_cluster(workers, run)

@@ -24,7 +24,7 @@ from distributed import KilledWorker
 from simstudy import software
 from simstudy.errors import InputError, RunError
 from simstudy.execution.backends import dask_task
-from simstudy.execution.backends.base import Run
+from simstudy.execution.backends.base import RunContext
 from simstudy.execution.backends.registry import WorkerRegistry
 from simstudy.model.batch import Batch
 
@@ -49,7 +49,7 @@ class _Submitted:
 class Pool:
     def __init__(
         self,
-        run: Run,
+        run: RunContext,
         client: Any,
         *,
         is_ours: bool,

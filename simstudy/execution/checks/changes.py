@@ -29,7 +29,7 @@ LONGEST_FIT_SECONDS = 600.0
 ChangeSet = tuple[Change, ...]
 
 
-class Origin(NamedTuple):
+class Lineage(NamedTuple):
     """The columns of a row that decide what has changed since it was made."""
 
     scenario: int
@@ -39,8 +39,8 @@ class Origin(NamedTuple):
     edits: int
 
 
-def origins_of(rows: pd.DataFrame) -> list[Origin]:
-    return list(map(Origin._make, rows[list(Origin._fields)].to_numpy(int).tolist()))
+def lineages_of(rows: pd.DataFrame) -> list[Lineage]:
+    return list(map(Lineage._make, rows[list(Lineage._fields)].to_numpy(int).tolist()))
 
 
 class ChangeTracker:
@@ -69,33 +69,33 @@ class ChangeTracker:
         used = study.program.used_by(study.scenarios[scenario], method)
         return {study.sources[module][0] for each in used for module in each.modules}
 
-    def of_code(self, origin: Origin) -> ChangeSet:
+    def of_code(self, lineage: Lineage) -> ChangeSet:
         """Return a row's changes to the user's own functions and files."""
-        imported = self._imported_by(origin.scenario, origin.method)
-        edits = self.edits[origin.edits]
-        modules = (each for each in _of_runs(self._modules, origin) if each.name in imported)
+        imported = self._imported_by(lineage.scenario, lineage.method)
+        edits = self.edits[lineage.edits]
+        modules = (each for each in _of_runs(self._modules, lineage) if each.name in imported)
         return (*edits, *(each for each in modules if each not in edits))
 
-    def of_packages(self, origin: Origin) -> ChangeSet:
-        """Return a row's changes to the packages that its code might use."""
-        is_users = self._stored.manifest.has_user_code(origin.scenario, origin.method)
-        return _of_runs(self._packages, origin) if is_users else ()
+    def of_packages(self, lineage: Lineage) -> ChangeSet:
+        """For a row of a user's code, return the changes to any package that its runs loaded."""
+        is_users = self._stored.manifest.has_user_code(lineage.scenario, lineage.method)
+        return _of_runs(self._packages, lineage) if is_users else ()
 
-    def of_software(self, origin: Origin) -> ChangeSet:
+    def of_software(self, lineage: Lineage) -> ChangeSet:
         """Return a row's changes to packages, Python and simstudy, which can explain a mismatch."""
-        return _of_runs(self._software, origin)
+        return _of_runs(self._software, lineage)
 
-    def of(self, origin: Origin) -> ChangeSet:
+    def of(self, lineage: Lineage) -> ChangeSet:
         """Return the changes that put a row in doubt."""
-        return self.of_code(origin) + self.of_packages(origin)
+        return self.of_code(lineage) + self.of_packages(lineage)
 
-    def mark(self, origin: Origin) -> str:
+    def mark(self, lineage: Lineage) -> str:
         """Return the entry of `RunRecord.checked` that says that such a row came out the same."""
-        cell = self._stored.manifest.cell(origin.scenario, origin.method)
-        return digest([cell, self.of(origin)])[:16]
+        cell = self._stored.manifest.cell(lineage.scenario, lineage.method)
+        return digest([cell, self.of(lineage)])[:16]
 
-    def is_unchecked(self, origin: Origin) -> bool:
-        return bool(self.of(origin)) and self.mark(origin) not in self._checked
+    def is_unchecked(self, lineage: Lineage) -> bool:
+        return bool(self.of(lineage)) and self.mark(lineage) not in self._checked
 
     def rows_to_check(self) -> pd.DataFrame:
         """Return one row for each cell and set of changes that no run has checked.
@@ -106,7 +106,7 @@ class ChangeTracker:
         kinds: dict[object, int] = {((), ()): 0}
         pairs = zip(self._modules, self._packages, strict=True)
         kind_of = np.array([kinds.setdefault(pair, len(kinds)) for pair in pairs], int)
-        chosen = pd.DataFrame(columns=[*Origin._fields, "replication", "seconds", "is_estimate"])
+        chosen = pd.DataFrame(columns=[*Lineage._fields, "replication", "seconds", "is_estimate"])
         for rows in reusable(self._stored) if len(kinds) + len(self.edits) > 2 else ():
             rows = rows.assign(kind=kind_of[rows["run"]] * len(kinds) + kind_of[rows["fit_run"]])
             rows = rows[(rows["kind"] > 0) | (rows["edits"] > 0)]
@@ -117,10 +117,10 @@ class ChangeTracker:
             chosen = pd.concat([chosen, rows], ignore_index=True) if len(chosen) else rows
             chosen = chosen.sort_values(["is_slow", "is_estimate", "lot"])
             chosen = chosen.drop_duplicates([*CELL, "kind", "edits"])
-        marks = pd.Series([self.mark(each) for each in origins_of(chosen)], dtype=str)
-        is_due = np.array([self.is_unchecked(each) for each in origins_of(chosen)], bool)
+        marks = pd.Series([self.mark(each) for each in lineages_of(chosen)], dtype=str)
+        is_due = np.array([self.is_unchecked(each) for each in lineages_of(chosen)], bool)
         return chosen[is_due & ~marks.duplicated().to_numpy()]
 
 
-def _of_runs(by_run: list[ChangeSet], origin: Origin) -> ChangeSet:
-    return tuple(sorted({*by_run[origin.run], *by_run[origin.fit_run]}))
+def _of_runs(by_run: list[ChangeSet], lineage: Lineage) -> ChangeSet:
+    return tuple(sorted({*by_run[lineage.run], *by_run[lineage.fit_run]}))

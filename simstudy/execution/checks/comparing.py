@@ -136,7 +136,7 @@ def run_alone(
 
 
 class Checker:
-    """Has a back end compute rows for a check, and notes what its runners tell of themselves."""
+    """Has a back end compute rows for a check, and notes its runners' packages and CPUs."""
 
     def __init__(self, manifest: Manifest, drain: Drain) -> None:
         self._manifest, self._drain = manifest, drain

@@ -93,7 +93,7 @@ def _places(span: Span) -> list[Place]:
 
 
 def _with_data(rows: CheckedRows) -> CheckedRows:
-    """Return the rows with their data's checksum as a result, since a metric may hide a change."""
+    """Add the tracer's checksum of the data to the results, since a metric may hide a change."""
     return {
         place: replace(row, results=row.results | {DATA: row.others.get(DATA, 0.0)})
         for place, row in rows.items()

@@ -17,8 +17,8 @@ from simstudy.execution.checks.changes import (
     LONGEST_FIT_SECONDS,
     ChangeSet,
     ChangeTracker,
-    Origin,
-    origins_of,
+    Lineage,
+    lineages_of,
 )
 from simstudy.execution.checks.recomputing import DID_NOT_END, Mismatch, Recomputation, places_of
 from simstudy.execution.checks.sampling import reusable, sample_of
@@ -59,15 +59,15 @@ class ReuseCheck:
         due = self._compute_due(stored, changes)
         rows = pd.concat([due, sample]) if len(due) else sample
         mismatches = self._again.mismatches(stored, rows)
-        origins = dict(zip(places_of(rows), origins_of(rows), strict=True))
-        self._note_unrepeatable(stored, origins.values())
+        lineages = dict(zip(places_of(rows), lineages_of(rows), strict=True))
+        self._note_unrepeatable(stored, lineages.values())
         mismatches += self._uncheckable(stored, changes, due)
-        self._act_on(stored, changes, [(each, origins[each.place]) for each in mismatches])
+        self._act_on(stored, changes, [(each, lineages[each.place]) for each in mismatches])
         if len(self._record["discarded"]) > n_discards:
             if self._assignment.step > 1:
                 self._say("Other shards have lost rows too. Run again those that have ended.")
             return False
-        self._record["checked"] += [changes.mark(origin) for origin in origins_of(due)]
+        self._record["checked"] += [changes.mark(lineage) for lineage in lineages_of(due)]
         if any(each.has_other_data for each in mismatches):
             self._say("The generator gives other data on this CPU, so some rows were not checked.")
         if unchecked := set(sample["method"]) - {method for _, method, _ in self._again.computed}:
@@ -94,20 +94,20 @@ class ReuseCheck:
             due = due[self._assignment.holds(scenarios, replications)]
         kept, is_checked = set(stored.manifest.history.kept), []
         too_slow: dict[tuple[int, ChangeSet], set[int]] = defaultdict(set)
-        for origin, seconds in zip(origins_of(due), due["seconds"], strict=True):
-            is_asked = self._overrides.keep or kept.issuperset(changes.of(origin))
+        for lineage, seconds in zip(lineages_of(due), due["seconds"], strict=True):
+            is_asked = self._overrides.keep or kept.issuperset(changes.of(lineage))
             is_checked.append(seconds <= LONGEST_FIT_SECONDS or is_asked)
             if not is_checked[-1]:
-                too_slow[origin.method, changes.of(origin)].add(origin.scenario)
+                too_slow[lineage.method, changes.of(lineage)].add(lineage.scenario)
         for (method, found), scenarios in too_slow.items():
-            origins = _origins_of_method(stored, method)
-            origins = [o for o in origins if o.scenario in scenarios and changes.of(o) == found]
+            lineages = _lineages_of_method(stored, method)
+            lineages = [o for o in lineages if o.scenario in scenarios and changes.of(o) == found]
             cause = _in_words(
-                stored.manifest, changes.of_code(origins[0]), changes.of_packages(origins[0])
+                stored.manifest, changes.of_code(lineages[0]), changes.of_packages(lineages[0])
             )
             self._discard(
                 stored,
-                origins,
+                lineages,
                 reason=f"{cause}, and their fits are too slow to check",
                 scenarios=[stored.manifest.scenarios[index].key for index in sorted(scenarios)],
                 changes=[each for each in found if each not in kept],
@@ -117,11 +117,11 @@ class ReuseCheck:
         self._again.compute_all(due)
         return due
 
-    def _note_unrepeatable(self, stored: CurrentRows, origins: Iterable[Origin]) -> None:
+    def _note_unrepeatable(self, stored: CurrentRows, lineages: Iterable[Lineage]) -> None:
         runs, methods = stored.runs, stored.manifest.methods
         found = {
             (runs[run]["id"], methods[method].key, name)
-            for run, made_by in {(origin.run, origin.method) for origin in origins}
+            for run, made_by in {(lineage.run, lineage.method) for lineage in lineages}
             for method, name in self._again.unrepeatable
             if method == made_by and name != DIGEST
         }
@@ -137,45 +137,48 @@ class ReuseCheck:
             (k, name)
             for _, k, name in (*manifest.history.unrepeatable, *self._record["unrepeatable"])
         }
-        for place, origin in zip(places_of(due), origins_of(due), strict=True):
-            if changes.edits[origin.edits] and place in computed:
-                method = manifest.methods[origin.method]
+        for place, lineage in zip(places_of(due), lineages_of(due), strict=True):
+            if changes.edits[lineage.edits] and place in computed:
+                method = manifest.methods[lineage.method]
                 results = [key for key in computed[place].results if key[0] == VALUE]
                 if results and all((method.key, name) in known for name in results):
                     text = f"those of {method.label}, which differ every time"
                     yield Mismatch(place, DIGEST, text, may_be_rounding=False)
 
     def _act_on(
-        self, stored: CurrentRows, changes: ChangeTracker, mismatches: list[tuple[Mismatch, Origin]]
+        self,
+        stored: CurrentRows,
+        changes: ChangeTracker,
+        mismatches: list[tuple[Mismatch, Lineage]],
     ) -> None:
         """Keep or discard the rows of each method that has a mismatch, or else stop the run."""
         unexplained, decided = [], set[int]()
-        for mismatch, origin in mismatches:
-            is_unchecked = changes.is_unchecked(origin)
+        for mismatch, lineage in mismatches:
+            is_unchecked = changes.is_unchecked(lineage)
             # A weak mismatch may have a harmless cause, so it counts only together with a change.
             is_weak = mismatch.may_be_rounding or mismatch.has_other_data
             is_weak |= mismatch.key in (DIGEST, DID_NOT_END)
-            if origin.method in decided or (is_weak and not is_unchecked):
+            if lineage.method in decided or (is_weak and not is_unchecked):
                 continue
-            own = changes.of_code(origin) if is_unchecked else ()
+            own = changes.of_code(lineage) if is_unchecked else ()
             if self._overrides.keep and not own:
                 self._overrule(stored, mismatch)
-            elif causes := own or changes.of_software(origin):
+            elif causes := own or changes.of_software(lineage):
                 self._discard_changed(stored, changes, mismatch, {each.name for each in causes})
-            elif origin.method in self._overrides.redo:
-                origins = _origins_of_method(stored, origin.method)
-                self._discard(stored, origins, reason="they no longer came out the same")
+            elif lineage.method in self._overrides.redo:
+                lineages = _lineages_of_method(stored, lineage.method)
+                self._discard(stored, lineages, reason="they no longer came out the same")
             else:
                 unexplained.append(mismatch)
                 continue
-            decided.add(origin.method)
+            decided.add(lineage.method)
         if unexplained:
             raise RunError(_unexplained(unexplained))
 
     def _overrule(self, stored: CurrentRows, mismatch: Mismatch) -> None:
         method, runs = mismatch.place[1], stored.runs
-        key, origins = stored.manifest.methods[method].key, _origins_of_method(stored, method)
-        found = {(runs[origin.fit_run]["id"], key, mismatch.text) for origin in origins}
+        key, lineages = stored.manifest.methods[method].key, _lineages_of_method(stored, method)
+        found = {(runs[lineage.fit_run]["id"], key, mismatch.text) for lineage in lineages}
         if new := found.difference(self._record["overruled"]):
             self._record["overruled"] += sorted(new)
             self._say(f"Keeping stored rows that differ now, such as {mismatch.text}.")
@@ -184,33 +187,33 @@ class ReuseCheck:
         self, stored: CurrentRows, changes: ChangeTracker, mismatch: Mismatch, names: set[str]
     ) -> None:
         """Discard all of the method's rows that were made before one of `names` changed."""
-        groups: dict[tuple[str, ChangeSet, ChangeSet], list[Origin]] = defaultdict(list)
-        for origin in _origins_of_method(stored, mismatch.place[1]):
-            own, software = changes.of_code(origin), changes.of_software(origin)
+        groups: dict[tuple[str, ChangeSet, ChangeSet], list[Lineage]] = defaultdict(list)
+        for lineage in _lineages_of_method(stored, mismatch.place[1]):
+            own, software = changes.of_code(lineage), changes.of_software(lineage)
             if not names.isdisjoint(each.name for each in own):
-                edits = changes.edits[origin.edits]
+                edits = changes.edits[lineage.edits]
                 modules = own[len(edits) :]
                 # An edit that an earlier run kept has passed its check, and is not the cause.
                 cause = [each for each in edits if each in self._record["kept"]] or modules or edits
-                groups[_in_words(stored.manifest, cause, ()), edits, modules].append(origin)
+                groups[_in_words(stored.manifest, cause, ()), edits, modules].append(lineage)
             elif not names.isdisjoint(each.name for each in software):
-                groups[_in_words(stored.manifest, (), software), (), ()].append(origin)
+                groups[_in_words(stored.manifest, (), software), (), ()].append(lineage)
         self._say(f"Stored rows no longer come out the same, such as {mismatch.text}.")
-        for (reason, edits, modules), origins in groups.items():
-            self._discard(stored, origins, reason=reason, edits=edits, changes=modules)
+        for (reason, edits, modules), lineages in groups.items():
+            self._discard(stored, lineages, reason=reason, edits=edits, changes=modules)
 
-    def _discard(self, stored: CurrentRows, origins: list[Origin], **fields: object) -> None:
-        """Discard one method's rows from the runs that fitted those of `origins`."""
-        runs = sorted({stored.runs[origin.fit_run]["id"] for origin in origins})
-        fields |= {"runs": runs, "methods": [stored.manifest.methods[origins[0].method].key]}
+    def _discard(self, stored: CurrentRows, lineages: list[Lineage], **fields: object) -> None:
+        """Discard one method's rows from the runs that fitted those of `lineages`."""
+        runs = sorted({stored.runs[lineage.fit_run]["id"] for lineage in lineages})
+        fields |= {"runs": runs, "methods": [stored.manifest.methods[lineages[0].method].key]}
         self._record["discarded"].append(Discard.model_validate(fields).model_dump())
 
 
-def _origins_of_method(stored: CurrentRows, method: int) -> list[Origin]:
-    """Return each distinct origin among a method's reusable rows."""
+def _lineages_of_method(stored: CurrentRows, method: int) -> list[Lineage]:
+    """Return each distinct lineage among a method's reusable rows."""
     pieces = (rows[rows["method"] == method] for rows in reusable(stored))
-    columns = list(Origin._fields)
-    return sorted({each for rows in pieces for each in origins_of(rows.drop_duplicates(columns))})
+    columns = list(Lineage._fields)
+    return sorted({each for rows in pieces for each in lineages_of(rows.drop_duplicates(columns))})
 
 
 def _in_words(manifest: Manifest, own: Iterable[Change], packages: Iterable[Change]) -> str:

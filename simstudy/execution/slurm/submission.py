@@ -31,7 +31,7 @@ class Round(Record):
     number: int
     shards: list[int]
     progress_before: int
-    """How many rows and findings the earlier rounds had added."""
+    """How many rows, checked cells and discards the earlier rounds had added."""
     fruitless_before: int
     """How many rounds in a row had added nothing."""
 

@@ -24,7 +24,7 @@ from distributed import Client, Security
 
 from simstudy import patches
 from simstudy.errors import InputError, RunError
-from simstudy.execution.backends.base import Run
+from simstudy.execution.backends.base import RunContext
 from simstudy.execution.backends.clusters import LOOPBACK_HTTP, own_scheduler
 from simstudy.execution.backends.pool import Pool
 from simstudy.execution.slurm import commands
@@ -208,7 +208,7 @@ def _with_defaults(file: ClusterFile, logs: Path, stack: ExitStack) -> dict[str,
 
 
 @contextmanager
-def on_batch_system(file: ClusterFile, run: Run) -> Iterator[Callable[[], None]]:
+def on_batch_system(file: ClusterFile, run: RunContext) -> Iterator[Callable[[], None]]:
     with own_scheduler(), ExitStack() as stack:
         try:
             options = _with_defaults(file, run.logs.absolute(), stack)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy import software, terminal
-from simstudy.execution.backends.base import Backend, Run
+from simstudy.execution.backends.base import Backend, RunContext
 from simstudy.execution.checks.comparing import HAS_FAILED, Checker
 from simstudy.execution.checks.recomputing import Mismatch, Recomputation
 from simstudy.execution.interrupts import Interrupts
@@ -47,7 +47,7 @@ def recompute_rows(
     done, doubtful, unrepeatable = 0, list[Mismatch](), set[tuple[int, Key]]()
     hints: set[str] = set()
     meter, versions = ProgressMeter(quiet=quiet), software.machine()["versions"]
-    run = Run(study, Interrupts(), terminal.voice(quiet=quiet), Path(), lambda: total)
+    run = RunContext(study, Interrupts(), terminal.voice(quiet=quiet), Path(), lambda: total)
     checker = Checker(study.manifest, partial(run.drain, backend=backend))
     with meter.shown(), run.interrupts.caught(), run.workers:
         for rows in _chosen(stored, every_row):

@@ -40,7 +40,7 @@ def nonlinearity(y: Any, contrast: int) -> tuple[Any, Any]:
 
 @inlined
 def mean_slope(summed: float, n_samples: int, contrast: int) -> float:
-    """The mean of g'(y). For whitened data it is exactly 3 for `cube` and 0 for `skew`."""
+    """Return the mean of g'(y) from the sum of g'(y) - 1. It is 3 for `cube` and 0 for `skew`."""
     if contrast == CUBE:
         return 3.0
     if contrast == SKEW:

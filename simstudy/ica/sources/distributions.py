@@ -1,4 +1,4 @@
-"""Our own distributions. Each has a quantile function for the copula, and a law for theory."""
+"""Our own distributions, each with a quantile function, and its scipy.stats twin for theory."""
 
 import numpy as np
 from scipy import special

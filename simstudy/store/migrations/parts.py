@@ -36,7 +36,7 @@ class PartUpgrade:
     """Turns batches of one folder's old parts into batches of today's schema."""
 
     def __init__(self, runs: Sequence[Mapping[str, Any]], manifest: Manifest | None) -> None:
-        """`runs` and `manifest` are the folder's, from before any run of this format."""
+        """The folder's `runs` and `manifest` map old run numbers and fingerprints to today's."""
         self._run_ids = {int(run["id"].partition("-")[0]): run["id"] for run in reversed(runs)}
         # Release 0.2.0 noted which fingerprints of format 1 stood for unchanged code.
         roles = (manifest.scenarios, manifest.methods, manifest.metrics) if manifest else ()
