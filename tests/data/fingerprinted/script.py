@@ -36,7 +36,7 @@ class Frozen:
         return self.by
 
 
-class RowKind(enum.Enum):
+class Kind(enum.Enum):
     A = 1
     B = 2
 
@@ -92,7 +92,7 @@ DQ = collections.deque([1])
 
 
 def enums(data, rng):
-    return RowKind.A
+    return Kind.A
 
 
 def intenum(data, rng):
