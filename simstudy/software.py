@@ -1,6 +1,5 @@
 """The versions that decide a result's bits. Workers must have the driver's."""
 
-import ast
 import platform
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +9,7 @@ import scipy
 from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_info
 
-from simstudy.model.fingerprints import behaviour
+from simstudy.model.fingerprints import text_checksum
 from simstudy.model.usage import Machine
 from simstudy.model.values import digest
 
@@ -19,10 +18,13 @@ _WITHOUT_EFFECT = ("cli", "configs", "report", "terminal.py")
 
 
 def source_hash(package: Path) -> str:
-    """Hash the code that can change a result, since checkouts may differ under one version."""
+    """Hash the files that can change a result, since checkouts may differ under one version.
+
+    It goes by their text. Parsing them, to leave comments out, would slow each process's start.
+    """
     files = {file.relative_to(package): file for file in package.rglob("*.py")}
     hashes = {
-        name.as_posix(): digest(behaviour(ast.parse(file.read_bytes())))
+        name.as_posix(): text_checksum(file.read_bytes())
         for name, file in files.items()
         if name.parts[0] not in _WITHOUT_EFFECT
     }
