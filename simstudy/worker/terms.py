@@ -1,12 +1,15 @@
 """From an `Estimate` and the truth to a row's values.
 
 Containers that have names are matched by name, and the others by position. Where that leaves the
-pairing in doubt, it is an error.
+pairing in doubt, it is an error. The matching depends only on each container's `Shape`, which most
+rows of a cell share, so it is cached.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from simstudy.defaults import is_stated, stated
@@ -14,73 +17,78 @@ from simstudy.experiment import Estimate
 from simstudy.model.rows import NO_TERMS, TERM_FIELDS, VALUE, Key
 from simstudy.worker.containers import Entries, entries, entry
 
-UNNAMED, ESTIMATE, TRUTH = "estimate", "the estimate", "the truth"
-_IS_SOUND: dict[str, Callable[[float], bool]] = {
-    "truth": lambda number: not math.isinf(number),
-    "se": lambda number: 0 <= number < math.inf,
-    "lower": lambda number: number < math.inf,
-    "upper": lambda number: number > -math.inf,
-    "df": lambda number: number > 0,
-    "p_value": lambda number: 0 <= number <= 1,
-    "level": lambda number: 0 < number < 1,
+Names = tuple[str, ...]
+Shape = Names | int | None
+"""The names in a container, or the length of a vector, or None for a single number."""
+Shapes = tuple[tuple[str, Shape], ...]
+"""The name and the shape of each field that an Estimate has."""
+
+UNNAMED, ESTIMATE, TRUTH, CONVERGED = "estimate", "the estimate", "the truth", "converged"
+_LARGEST, _TINY = sys.float_info.max, math.ulp(0)
+# The lowest and the highest value that each of a term's numbers may have.
+_RANGES = {
+    VALUE: (-_LARGEST, _LARGEST),
+    "truth": (-_LARGEST, _LARGEST),
+    "se": (0.0, _LARGEST),
+    "lower": (-math.inf, _LARGEST),
+    "upper": (-_LARGEST, math.inf),
+    "df": (_TINY, math.inf),
+    "p_value": (0.0, 1.0),
+    "level": (_TINY, math.nextafter(1, 0)),
 }
+_FIELDS = (ESTIMATE, *TERM_FIELDS[1:], "level")
+# A term that has one of these needs no estimate.
+_STAND_INS = ("lower", "upper", "p_value")
 # An Estimate with none of these holds nothing to measure.
-_RESULTS = (ESTIMATE, "se", "lower", "upper", "p_value")
+_RESULTS = (ESTIMATE, "se", *_STAND_INS)
 
 
 @dataclass(slots=True)
 class Terms:
     """What an Estimate adds to a row."""
 
-    numbers: dict[Key, float] = field(default_factory=dict)
-    problems: dict[Key, str] = field(default_factory=dict)
+    numbers: dict[Key, float]
+    problems: dict[Key, str]
     """Why each term that has failed did so."""
+    has_converged: bool
     unmatched: Exception | None = None
     """Why the truth cannot be matched to the terms, which then have none."""
-    has_converged: bool = True
     is_by_position: bool = False
 
 
 def terms_of(estimate: Estimate, truth: Any, *, has_warned: bool) -> Terms:
     """Read an Estimate's terms. If the fit `has_warned`, they default to not converged."""
-    if is_stated(estimate, "lower") != is_stated(estimate, "upper"):
-        raise ValueError("give both lower and upper; one of them may be infinite")
-    given = {ESTIMATE: estimate.value} | {name: getattr(estimate, name) for name in TERM_FIELDS[1:]}
-    given["level"] = stated(estimate, "level")
-    fields = {name: entries(name, each) for name, each in given.items() if each is not None}
-    fields = {name: each for name, each in fields.items() if not _is_missing(each)}
-    flags = entries("converged", stated(estimate, "converged"))
+    fields, flags = _fields(estimate), entries(CONVERGED, stated(estimate, CONVERGED))
     if fields.keys().isdisjoint(_RESULTS):
         problems = {NO_TERMS: "the value is nan, and there is no interval or p-value"}
-        return Terms(problems=problems, has_converged=_all_true(flags, has_warned))
+        return Terms({}, problems, _all_true(flags, has_warned))
 
-    stated_fields = [*fields.items(), ("converged", flags)]
-    found, names = Terms(), _names(stated_fields, None)
-    truths: dict[str, float] = {}
+    shapes = (*zip(fields, map(_shape, fields.values()), strict=True), (CONVERGED, _shape(flags)))
+    unmatched = None
     try:
         known = entries(TRUTH, truth)
-        with_truth = _names(stated_fields, known) if isinstance(known, dict) else names
-        truths, names = _by_term(TRUTH, known, with_truth), with_truth
-        is_vector = isinstance(known, list) and len(names) > 1
-        found.is_by_position = is_vector and names != _unnamed(len(names))
+        terms, is_by_position = _match(shapes, _shape(known))
+        truths = _column(TRUTH, known, terms)
     except (TypeError, ValueError) as error:
-        found.unmatched = error
-    columns = {name: _by_term(name, each, names) for name, each in fields.items()}
-    converged = _by_term("converged", flags, names)
-    for term in names:
-        own = {name: column.get(term, math.nan) for name, column in columns.items()}
-        own["truth"] = truths.get(term, math.nan)
-        if problem := _problem(own):
-            found.problems[VALUE, term] = problem
-        if problem and not _is_only_missing(own):
-            own = {"truth": math.nan}
-        found.numbers[VALUE, term] = own.pop(ESTIMATE, math.nan)
-        found.numbers |= {(name, term): number for name, number in own.items()}
-        flag = _all_true(converged.get(term, math.nan), has_warned)
-        found.has_converged &= flag
-        if not isinstance(flags, float):
-            found.numbers["converged", term] = float(flag)
-    return found
+        # If the Estimate itself is at fault, this raises the error again.
+        terms, is_by_position = _match(shapes, None)
+        truths, unmatched = [math.nan] * len(terms), error
+    keys = _keys(shapes, terms)
+    columns = {VALUE: _column(ESTIMATE, fields.pop(ESTIMATE, math.nan), terms)}
+    for name, given in fields.items():
+        columns[name] = _column(name, given, terms)
+    columns["truth"] = truths
+    unsound = _unsound(columns)
+    reasons = unsound | _missing(columns)
+    if not isinstance(flags, float):
+        flags = _column(CONVERGED, flags, terms)
+        columns[CONVERGED] = [float(_all_true(flag, has_warned)) for flag in flags]
+
+    numbers = dict(zip(keys, chain(*zip(*columns.values(), strict=True)), strict=True))
+    for index in unsound:
+        _blank(numbers, terms[index])
+    problems = {(VALUE, terms[index]): reasons[index] for index in sorted(reasons)}
+    return Terms(numbers, problems, _all_true(flags, has_warned), unmatched, is_by_position)
 
 
 def has_converged(estimate: Any, *, has_warned: bool) -> bool:
@@ -97,75 +105,131 @@ def _all_true(flags: Entries, has_warned: bool) -> bool:
     return all(_all_true(entry("converged", item), has_warned) for item in items)
 
 
-def _is_missing(given: Entries) -> bool:
-    return isinstance(given, float) and math.isnan(given)
+def _fields(estimate: Estimate) -> dict[str, Entries]:
+    """Return the fields that hold a term's numbers, without those that are None or a single NaN."""
+    if is_stated(estimate, "lower") != is_stated(estimate, "upper"):
+        raise ValueError("give both lower and upper; one of them may be infinite")
+    inference = estimate.se, estimate.lower, estimate.upper, estimate.df, estimate.p_value
+    values = estimate.value, *inference, stated(estimate, "level")
+    found = {}
+    for name, value in zip(_FIELDS, values, strict=True):
+        if value is not None:
+            given = entries(name, value)
+            if not (isinstance(given, float) and math.isnan(given)):
+                found[name] = given
+    return found
 
 
-def _unnamed(count: int) -> list[str]:
-    return [f"{UNNAMED}[{index}]" for index in range(count)]
+def _shape(given: Entries) -> Shape:
+    if isinstance(given, float):
+        return None
+    return tuple(given) if isinstance(given, dict) else len(given)
 
 
-def _names(fields: list[tuple[str, Entries]], truth: Entries | None) -> list[str]:
+def _unnamed(count: int) -> Names:
+    return tuple(f"{UNNAMED}[{index}]" for index in range(count))
+
+
+@lru_cache(maxsize=256)
+def _match(shapes: Shapes, truth: Shape) -> tuple[Names, bool]:
+    """Return the terms, and whether they have names while the truth is matched by position."""
+    terms = _names((*shapes, (TRUTH, truth)))
+    _check_shape(TRUTH, truth, terms)
+    return terms, isinstance(truth, int) and len(terms) > 1 and terms != _unnamed(len(terms))
+
+
+def _names(shapes: Shapes) -> Names:
     """Return the terms: the estimate's own names, or else those of another field or the truth."""
-    name, lead = fields[0]
+    name, lead = shapes[0]
     if name != ESTIMATE:  # With no estimate, the first field that has several entries leads.
-        name, lead = next((pair for pair in fields if not isinstance(pair[1], float)), fields[0])
-    if not (count := 1 if isinstance(lead, float) else len(lead)):
+        name, lead = next((pair for pair in shapes[:-1] if pair[1] is not None), shapes[0])
+    if lead in (0, ()):
         raise ValueError(f"{name} is empty")
-    if isinstance(lead, dict):
-        return list(lead)
-    others = [*fields, (TRUTH, truth)]
+    if isinstance(lead, tuple):
+        return lead
     orders = [
-        (n, list(each)) for n, each in others if isinstance(each, dict) and len(each) == count
+        (n, each) for n, each in shapes if isinstance(each, tuple) and len(each) == (lead or 1)
     ]
     for other, order in orders[1:]:
         if order != orders[0][1]:
             raise ValueError(
-                f"{name} has no names, and {orders[0][0]} has {orders[0][1][:5]} where {other} has "
-                f"{order[:5]}; give it names"
+                f"{name} has no names, and {orders[0][0]} has {_first(orders[0][1])} where "
+                f"{other} has {_first(order)}; give it names"
             )
     if orders:
         return orders[0][1]
-    return [UNNAMED] if isinstance(lead, float) else _unnamed(count)
+    return (UNNAMED,) if lead is None else _unnamed(lead)
 
 
-def _by_term(name: str, given: Entries, terms: list[str]) -> dict[str, float]:
-    if isinstance(given, float):
-        return dict.fromkeys(terms, given)
-    if isinstance(given, dict):
-        if given.keys().isdisjoint(terms):
-            raise ValueError(f"{name} names {list(given)[:5]}, and the estimate {terms[:5]}")
-        return {term: entry(name, given[term]) for term in terms if term in given}
-    if len(given) != len(terms):
-        raise ValueError(f"{name} has {len(given)} entries, and the estimate {len(terms)}")
+def _first(names: Names) -> list[str]:
+    return list(names[:5])
+
+
+def _check_shape(name: str, shape: Shape, terms: Names) -> None:
+    """Raise an error unless the container `name` can be matched to the terms beyond doubt."""
+    if isinstance(shape, tuple) and set(shape).isdisjoint(terms):
+        raise ValueError(f"{name} names {_first(shape)}, and the estimate {_first(terms)}")
+    if not isinstance(shape, int):
+        return
+    if shape != len(terms):
+        raise ValueError(f"{name} has {shape} entries, and the estimate {len(terms)}")
     # `value_counts` and `sort_values` give such a Series, whose names could be meant as positions.
     # A method knows the order of its own vectors, but a Series with the default index is one too.
-    is_out_of_order = all(map(str.isdecimal, terms)) and terms != sorted(terms, key=int)
+    is_out_of_order = all(map(str.isdecimal, terms)) and list(terms) != sorted(terms, key=int)
     if is_out_of_order and (name == TRUTH or max(map(int, terms)) < len(terms)):
         raise ValueError(
-            f"{name} has no names, and the terms are out of order: {terms[:5]}; give it names"
+            f"{name} has no names, and the terms are out of order: {_first(terms)}; give it names"
         )
-    return dict(zip(terms, given, strict=True))
 
 
-def _is_only_missing(own: dict[str, float]) -> bool:
-    """Whether the term's other numbers are sound, and so still serve the measures of them."""
-    return math.isnan(own.get(ESTIMATE, math.nan)) and not _unsound(own)
+@lru_cache(maxsize=256)
+def _keys(shapes: Shapes, terms: Names) -> tuple[Key, ...]:
+    """Return the keys of the row's numbers, term by term. Raises if a field does not fit them."""
+    for name, shape in shapes:
+        _check_shape(name, shape, terms)
+    *others, (_, flags) = shapes
+    fields = [VALUE, *(name for name, _ in others if name != ESTIMATE), "truth"]
+    fields += [] if flags is None else [CONVERGED]
+    return tuple((field, term) for term in terms for field in fields)
 
 
-def _unsound(own: dict[str, float]) -> str | None:
-    for name, number in own.items():
-        if name != ESTIMATE and not math.isnan(number) and not _IS_SOUND[name](number):
-            return f"its {name} is {number:g}"
-    if own.get("lower", math.nan) > own.get("upper", math.nan):
-        return "its lower end is above its upper one"
-    return None
+def _column(name: str, given: Entries, terms: Names) -> list[float]:
+    """Return the number that the container `name` has for each term, or NaN."""
+    if isinstance(given, float):
+        return [given] * len(terms)
+    if isinstance(given, dict):
+        return [entry(name, given[term]) if term in given else math.nan for term in terms]
+    return given
 
 
-def _problem(own: dict[str, float]) -> str | None:
-    """Say why a term has failed, if it has. A test or an interval can stand in for an estimate."""
-    number = own.get(ESTIMATE, math.nan)
-    stands_in = (own.get(name, math.nan) for name in ("p_value", "lower", "upper"))
-    if math.isinf(number) or (math.isnan(number) and all(map(math.isnan, stands_in))):
-        return f"the value is {number}"
-    return _unsound(own)
+def _unsound(columns: dict[str, list[float]]) -> dict[int, str]:
+    """Say what is wrong with each term that has an impossible number, by the term's position."""
+    found: dict[int, str] = {}
+    for name, column in columns.items():
+        lowest, highest = _RANGES[name]
+        for index, number in enumerate(column):
+            if number < lowest or number > highest:
+                whose = "the" if name == VALUE else "its"
+                found.setdefault(index, f"{whose} {name} is {number:g}")
+    if "lower" in columns and "upper" in columns:
+        for index, upper in enumerate(columns["upper"]):
+            if columns["lower"][index] > upper:
+                found.setdefault(index, "its lower end is above its upper one")
+    return found
+
+
+def _missing(columns: dict[str, list[float]]) -> dict[int, str]:
+    """Like `_unsound`, for terms with no result. Their other numbers still serve some measures."""
+    return {
+        index: "the value is nan"
+        for index, number in enumerate(columns[VALUE])
+        if math.isnan(number)
+        and all(math.isnan(columns[name][index]) for name in _STAND_INS if name in columns)
+    }
+
+
+def _blank(numbers: dict[Key, float], term: str) -> None:
+    """Take a term's numbers out of every measure. Its value and truth stay as keys, with NaN."""
+    for name in _FIELDS[1:]:
+        numbers.pop((name, term), None)
+    numbers[VALUE, term] = numbers["truth", term] = math.nan
