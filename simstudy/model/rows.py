@@ -117,7 +117,7 @@ class Row:
     is_by_position: bool = False
     form: str = ""
     estimate: bytes | None = None
-    """The bytes of a kept estimate. A mapping of metrics needs none, since `numbers` has it all."""
+    """The bytes of a kept estimate, or None if its form refers to `numbers`."""
     fit: tuple[str, Files | None] = ("", ())
 
     def split(self, scenario: int) -> tuple[tuple[object, ...], tuple[float, ...]]:

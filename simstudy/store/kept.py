@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from simstudy.model.batch import Span
-from simstudy.model.rows import DIGEST, VALUE, Columns, KeptEstimate, KeptEstimates
+from simstudy.model.rows import DIGEST, Columns, KeptEstimate, KeptEstimates
 from simstudy.numeric import Array
 from simstudy.store.current import CurrentRows
 from simstudy.store.parts import BATCH_BYTES, Part
@@ -79,10 +79,10 @@ def _estimates(batch: pa.RecordBatch) -> Iterator[KeptEstimate]:
     digests = floats_of(batch, column_name(DIGEST)).tolist()
     for row, kind in enumerate(index.tolist()):
         form, run, _, keys = found[kind]
-        # A method that returns its own metrics has its estimate in their columns.
+        # With no bytes, the form refers to the row's own numbers by their positions.
         if (content := contents[row]) is None:
             if keys not in values:
-                names = (column_name(key) for key in keys_in(keys) if key[0] == VALUE)
+                names = map(column_name, keys_in(keys))
                 values[keys] = np.column_stack([floats_of(batch, n) for n in names]).astype("<f8")
             content = values[keys][row].tobytes()
         yield KeptEstimate(form, content, seconds[row], run, files[kind], digests[row])

@@ -2,7 +2,7 @@
 
 An estimate's form says what it is made of, and is the same for most rows. Its content has the
 numbers. What comes back has the types, shapes and strides that went in, so it scores to the same
-bits.
+bits. With a form of `column_forms`, the content is the row's own numbers in the order of its keys.
 """
 
 import dataclasses
@@ -29,11 +29,12 @@ Pieces = list[bytes | NDArray[Any]]
 SMALL_BYTES, BYTES_PER_SECOND = 2048, 50_000
 MOST_PIECES = 100_000
 _PACKED = {float: "<d", int: "<q", bool: "?"}
-_AS_VALUES: dict[str, type] = {
-    kind.__module__ + "." + kind.__name__: kind
+TYPE_NAMES: dict[type, str] = {
+    kind: f"{kind.__module__}.{kind.__name__}"
     for kind in (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_)
 }
-_NAMES = {kind: name for name, kind in _AS_VALUES.items()}
+"""The types of number that a form can name."""
+_TYPES = {name: kind for kind, name in TYPE_NAMES.items()}
 _LENGTH = struct.Struct("<q")
 # Our dataclasses that a method may return. A form names only the class, so that it may be moved.
 _OUR_CLASSES = {
@@ -60,33 +61,13 @@ def keep(row: Row, estimate: Any, warned: tuple[str, ...], policy: Policy) -> No
     size = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
     worth = max(SMALL_BYTES, BYTES_PER_SECOND * row.seconds)
     if size <= limits.ESTIMATE_BYTES and (policy is True or size <= worth):
-        row.form = _text(form, warned)
+        row.form = form_text(form, warned)
         row.estimate = b"".join(p if isinstance(p, bytes) else p.tobytes() for p in pieces)
 
 
-def keep_as_values(row: Row, estimate: Any, warned: tuple[str, ...], policy: Policy) -> None:
-    """Like `keep`, but a dict of plain numbers gets only a form, since the row has the numbers."""
-    if policy and type(estimate) is dict and not row.errors:
-        form, is_whole = _values_form(tuple(estimate), tuple(map(type, estimate.values())), warned)
-        if form and not (is_whole and max(map(abs, row.numbers.values())) >= 2**53):
-            row.form = form
-            return
-    keep(row, estimate, warned, policy)
-
-
 @lru_cache(maxsize=256)
-def _values_form(
-    keys: tuple[Any, ...], kinds: tuple[type, ...], warned: tuple[str, ...]
-) -> tuple[str, bool]:
-    """Return the form or empty text, and whether an integer is among the values."""
-    if any(type(key) is not str for key in keys) or not _NAMES.keys() >= set(kinds):
-        return "", False
-    form = "values", keys, tuple(_NAMES[kind] for kind in kinds)
-    return _text(form, warned), int in kinds or np.int64 in kinds
-
-
-@lru_cache(maxsize=256)
-def _text(form: Form, warned: tuple[str, ...]) -> str:
+def form_text(form: Form, warned: tuple[str, ...]) -> str:
+    """Return a row's `form`, which also has the warnings of its fit."""
     return json.dumps([form, warned])
 
 
@@ -96,7 +77,7 @@ def _flatten(value: Any, pieces: Pieces) -> Form:
         raise _Foreign
     if kind in _PACKED:
         pieces.append(struct.pack(_PACKED[kind], value))
-        return ("number", _NAMES[kind])
+        return ("number", TYPE_NAMES[kind])
     if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufc":
         if kind is not np.ndarray:
             pieces.append(value.tobytes())
@@ -126,22 +107,27 @@ def _flatten(value: Any, pieces: Pieces) -> Form:
 def restored(kept: KeptEstimate) -> tuple[Any, list[str]]:
     """Return the estimate, and its fit's warnings."""
     form, warned = _parsed(kept.form)
-    return _build(form, io.BytesIO(kept.content).read), warned
+    return _build(form, io.BytesIO(kept.content)), warned
 
 
 _parsed = lru_cache(maxsize=256)(json.loads)
 
 
-def _build(form: list[Any], read: Callable[[int], bytes]) -> Any:
+def _build(form: list[Any], content: io.BytesIO) -> Any:
+    read = content.read
+
     def unpack(layout: str) -> tuple[Any, ...]:
         return struct.unpack(layout, read(struct.calcsize(layout)))
 
     match form:
-        case ["values", keys, names]:
-            values = zip(keys, names, unpack(f"<{len(keys)}d"), strict=True)
-            return {key: _AS_VALUES[name](value) for key, name, value in values}
+        case ["column", name, position]:
+            return _TYPES[name](struct.unpack_from("<d", content.getvalue(), 8 * position)[0])
+        case ["columns", *positions]:
+            return np.frombuffer(content.getvalue(), "<f8")[positions]
+        case ["constant", name, value]:
+            return value if isinstance(value, str) else _TYPES[name](value)
         case ["number", name]:
-            return unpack(_PACKED[_AS_VALUES[name]])[0]
+            return unpack(_PACKED[_TYPES[name]])[0]
         case ["scalar", dtype]:
             return np.frombuffer(read(np.dtype(dtype).itemsize), dtype)[0]
         case ["array", dtype, ndim]:
@@ -151,16 +137,16 @@ def _build(form: list[Any], read: Callable[[int], bytes]) -> Any:
         case ["none"]:
             return None
         case ["list" | "tuple" as name, *items]:
-            return (list if name == "list" else tuple)(_build(item, read) for item in items)
+            return (list if name == "list" else tuple)(_build(item, content) for item in items)
         case ["dict", keys, *items]:
-            return {key: _build(item, read) for key, item in zip(keys, items, strict=True)}
+            return {key: _build(item, content) for key, item in zip(keys, items, strict=True)}
         case ["series", parts]:
             import pandas as pd
 
-            values, labels, dtype, index_name, name = _build(parts, read)
+            values, labels, dtype, index_name, name = _build(parts, content)
             return pd.Series(values, pd.Index(labels, dtype, name=index_name), name=name)
         case ["ours", name, fields] if name in _OUR_CLASSES:
-            return pkgutil.resolve_name(f"{_OUR_CLASSES[name]}:{name}")(**_build(fields, read))
+            return pkgutil.resolve_name(f"{_OUR_CLASSES[name]}:{name}")(**_build(fields, content))
     raise ValueError("this is no form of an estimate")
 
 

@@ -34,7 +34,7 @@ from simstudy.model.rows import (
 from simstudy.model.values import Component, Scenario, Value, has_user_code
 from simstudy.usercode.copying import copy_as_far_as_possible, faithful_copy
 from simstudy.usercode.program import Program
-from simstudy.worker import estimates
+from simstudy.worker import column_forms, estimates
 from simstudy.worker.containers import as_number, entry, is_finite
 from simstudy.worker.digests import digest_of, rough_bytes
 from simstudy.worker.isolation import (
@@ -49,6 +49,7 @@ from simstudy.worker.seeds import DATA, SETUP, Streams
 from simstudy.worker.terms import has_converged, terms_of
 
 _WAYS_TO_LOCALS = ("locals", "vars", "eval", "exec", "f_locals", "breakpoint", "set_trace")
+_UNUSED_RNG = np.random.default_rng(0)
 _PLAIN_NUMBERS = {float, np.float64, bool, np.bool_, np.int64}
 
 
@@ -96,9 +97,8 @@ class _Method:
     is_builtin: bool
     bound: BoundFunction
     use: Use
-    streams: Streams
-    unused_rng: np.random.Generator | None
-    """A generator for all replications, if the method never looks at it, and else None."""
+    streams: Streams | None
+    """None if the method never looks at its generator, which then need not be made."""
     metrics: list[tuple[Component, Use, Streams | None]]
     """Each metric, ready to call, with its streams if it has a parameter `rng`."""
 
@@ -125,7 +125,9 @@ class Replicator:
         scenario: Scenario,
         methods: Sequence[int],
         observer: Observer | None = None,
+        expected: Sequence[int] = (),
     ) -> None:
+        """`expected` has the replications to come, in order, so that `Streams` can prepare them."""
         program = isolation.program
         self._isolation, self._observer = isolation, observer or Observer()
         self.experiment = program.experiment
@@ -134,28 +136,27 @@ class Replicator:
         def use(function: Function, purpose: str, *components: Value) -> Use:
             return isolation.use(function, scenario.stream_key, purpose, components)
 
+        def streams_for(purpose: str) -> Streams:
+            return Streams(program.seed, scenario.stream_key, purpose, expected)
+
         def streams_of(metric: Component, method: Component) -> Streams | None:
-            if not metric.takes_rng:
-                return None
-            return Streams(program.seed, scenario.stream_key, method.key + metric.key)
+            return streams_for(method.key + metric.key) if metric.takes_rng else None
 
         generate = program.bind_generator(self.factors).quickly
         self._generator = use(generate, DATA, program.generator, scenario.factors)
-        self._data_streams = Streams(program.seed, scenario.stream_key, DATA)
+        self._data_streams = streams_for(DATA)
         metrics = [(each, program.bind(each, self.factors).quickly) for each in program.metrics]
         self._positions = tuple(methods)
         self._methods: dict[int, _Method] = {}
         for index in methods:
             method = program.methods[index]
             bound = program.bind(method, self.factors)
-            streams = Streams(program.seed, scenario.stream_key, method.key)
             self._methods[index] = _Method(
                 method.label,
                 method.is_builtin,
                 bound,
                 use(bound.quickly, method.key, method),
-                streams,
-                streams.generator(0) if _ignores_rng(bound.function) else None,
+                None if _ignores_rng(bound.function) else streams_for(method.key),
                 [
                     (each, use(score, method.key + each.key, each), streams_of(each, method))
                     for each, score in metrics
@@ -269,13 +270,17 @@ class Replicator:
             warned = tuple(isolation.held)
             has_warned = any(map(tells_of_no_convergence, warned))
             if (has_terms := isinstance(estimate, Estimate)) or method.metrics:
-                estimates.keep(row, estimate, warned, policy)
                 if has_terms:
                     self._take_terms(row, estimate, has_warned, made)
                 self._score(row, estimate, made)
+                form_of = column_forms.of_estimate
             else:
                 _take_own_metrics(row, estimate, method.label, made)
-                estimates.keep_as_values(row, estimate, warned, policy)
+                form_of = column_forms.of_metrics
+            if policy:
+                row.form = form_of(row, estimate, warned)
+                if not row.form:
+                    estimates.keep(row, estimate, warned, policy)
             if not has_terms and not has_converged(estimate, has_warned=has_warned):
                 row.status = NOT_CONVERGED
             if self._caveat and (
@@ -305,7 +310,7 @@ class Replicator:
             given, is_whole = copy_as_far_as_possible(data)
             self._shared_data = None if is_whole else rough_bytes(data)
         loaded = self._observer.loading_seconds
-        rng = method.unused_rng or method.streams.generator(row.replication)
+        rng = method.streams.generator(row.replication) if method.streams else _UNUSED_RNG
         estimate = call(method.use, row.replication, given, rng)
         seconds = method.bound.own_seconds or method.use.seconds
         row.seconds = max(seconds - (self._observer.loading_seconds - loaded), 0.0)

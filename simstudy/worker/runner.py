@@ -102,14 +102,15 @@ def compute(
         is_traced = batch.check and batch.check.is_traced
         tracer = RngTracer(observer, isolation.program.now) if is_traced else None
         scenario = scenarios[span.scenario]
-        replicate = Replicator(isolation, scenario, span.methods, tracer or observer)
+        replications = span.replications.tolist()
+        replicate = Replicator(isolation, scenario, span.methods, tracer or observer, replications)
         replicate.kept = batch.kept.get(span.scenario, {})
         if batch.check:
             replicate.keep_estimates = replicate.verifies_data = False
         if tracer:
             replicate.wrap_steps(tracer.wrap)
         started, count = observer.clock(), 0
-        for replication in span.replications.tolist():
+        for replication in replications:
             replicate.run(replication)
             count += len(span.methods)
             if perf_counter() - observer.loading_seconds > deadline:

@@ -5,6 +5,8 @@ replications at once, and a real one is made only for code that asks for it.
 """
 
 import hashlib
+from bisect import bisect_left
+from collections.abc import Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -14,7 +16,8 @@ from numpy.random import PCG64, Generator, SeedSequence
 from numpy.typing import NDArray
 
 DATA, SETUP = "data", "setup"
-MOST_AHEAD = 256
+# Preparing fewer generators together takes longer than making each from its own SeedSequence.
+FEWEST_AHEAD, MOST_AHEAD = 8, 256
 Words = NDArray[np.uint32]
 
 
@@ -46,23 +49,30 @@ def _words(key: str) -> list[int]:
 class Streams:
     """The streams of one scenario's key and one purpose, which is DATA, SETUP or a method's key."""
 
-    def __init__(self, seed: int, scenario: str, purpose: str) -> None:
+    def __init__(
+        self, seed: int, scenario: str, purpose: str, expected: Sequence[int] = ()
+    ) -> None:
+        """`expected` has the replications whose generators will be asked for, in rising order."""
         self._before = [seed % 2**32, seed >> 32, 0, 0, *_words(scenario)]
         self._after = _words(purpose)
-        self._next, self._ahead = -1, 0
+        self._expected, self._last_prepared = expected, -1
         self._ready: dict[int, Generator] = {}
 
     def generator(self, replication: int) -> Generator:
-        """Return a new generator. Those for the next replications are made with it, in one go."""
-        if replication not in self._ready:
-            self._ahead = min(4 * self._ahead, MOST_AHEAD) if replication == self._next else 32
-            self._next = replication + self._ahead
-            numbers = np.arange(replication, self._next, dtype=np.uint32)
-            self._ready = {
-                number: Generator(PCG64(_Deferred(self, number, state)))
-                for number, state in zip(numbers.tolist(), self._states(numbers), strict=True)
-            }
-        return self._ready.pop(replication)
+        """Return a new generator. The next expected ones are made with it, in one go."""
+        if replication > self._last_prepared:
+            start = bisect_left(self._expected, replication)
+            if len(numbers := self._expected[start : start + MOST_AHEAD]) >= FEWEST_AHEAD:
+                self._prepare(numbers)
+        return self._ready.pop(replication, None) or Generator(PCG64(self.sequence(replication)))
+
+    def _prepare(self, replications: Sequence[int]) -> None:
+        states = self._states(np.array(replications, np.uint32))
+        self._ready = {
+            replication: Generator(PCG64(_Deferred(self, replication, state)))
+            for replication, state in zip(replications, states, strict=True)
+        }
+        self._last_prepared = replications[-1]
 
     def sequence(self, replication: int) -> SeedSequence:
         """Return what SeedSequence(seed, spawn_key=...) would give, from the same words."""

@@ -113,6 +113,16 @@ def test_format_2_keeps_its_measures_and_estimates():
     assert values >= set(stored["estimate"])
 
 
+def test_format_2_keeps_a_mapping_of_metrics_as_an_estimate():
+    kept = DATA / "format-2-metrics"
+    shutil.copytree(kept, "out")
+    (part,) = Folder("out", print).parts.scan(lambda part: part.batches())
+    restored = [estimates.restored(fit)[0] for fit in kept_in(part)]
+    stored = pd.read_parquet(kept / "replications.parquet")
+    assert restored == stored[["mean", "count", "is_large"]].to_dict("records")
+    assert list(map(type, restored[0].values())) == [np.float64, int, bool]
+
+
 @pytest.mark.parametrize(
     "damage", [lambda b: b[:-9], lambda b: b"", lambda b: b[:99] + b"?" + b[100:]]
 )

@@ -1,6 +1,7 @@
 """A new metric scores kept estimates, and gives what a fresh run would."""
 
 import collections
+import dataclasses
 import json
 from pathlib import Path
 
@@ -10,11 +11,13 @@ import pytest
 from support import BACK_ENDS, assert_same_rows, ica, run, write
 
 import simstudy
-from simstudy import software
+from simstudy import Estimate, Sample, software
 from simstudy.denoising import Denoised
 from simstudy.ica import Separation
 from simstudy.model.rows import KeptEstimate, Row
+from simstudy.studyfile.loader import open_study
 from simstudy.worker import estimates
+from simstudy.worker.replication import replicator
 
 MODEL = """
 import os, warnings
@@ -218,6 +221,71 @@ def test_an_estimate_comes_back_as_it_was(estimate):
 )
 def test_what_would_come_back_otherwise_is_not_kept(estimate):
     assert not kept(estimate)
+
+
+def computed(estimate, truth=None, **changes):
+    """Return the row that a method's result gives, and what a new metric would be given."""
+    loaded = open_study({"experiment": lambda rng: 0, "methods": lambda data: 0} | changes)
+    with replicator(loaded.program, loaded.scenarios[0], [0]) as replicate:
+        stages = iter([lambda *_: Sample(0, truth), lambda *_: estimate])
+        replicate.wrap_steps(lambda *_: next(stages))
+        row = replicate.run(0).rows[0]
+    content = row.estimate or np.array([*row.numbers.values()]).tobytes()
+    return row, estimates.restored(KeptEstimate(row.form, content, 0.0, "", (), 0.0))[0]
+
+
+@pytest.mark.parametrize(
+    ("estimate", "is_in_columns"),
+    [
+        ({"a": np.float32(0.1), "b": 3, "c": np.True_, "d": -0.0}, True),
+        ({"a": 2**60 + 1}, False),
+        ({1: 0.5}, False),
+        (Estimate(np.float64(1.5), se=0.5, df=4), True),
+        (Estimate(p_value=0.25, converged=np.False_, diagnostics={"n": 7, "ok": True}), True),
+        (Estimate(MATRIX[0], se=[1, 2, 3.0, 4, 5, 6], df=np.int32(9), converged=None), True),
+        (Estimate(np.array([1, np.nan]), lower=(0, 1), upper=3, level=0.9), True),
+        (Estimate({"b": 1, "a": 2.0}, se={"a": 0.5}, converged=True, level=0.95), True),
+        (dataclasses.replace(Estimate(1), level=0.8, converged=False), True),
+        (Estimate({"a": 1}, se={"a": 0.5, "not a term": 2}), False),
+        (Estimate({"a": np.array([1.0])}), False),
+        (Estimate(MATRIX[:, 0]), False),
+        (Estimate(MATRIX[:1]), False),
+        (Estimate(np.array([1, 2])), False),
+        (Estimate([1, 2], se=[1, -1]), False),
+        (Estimate([1, 2], converged=np.array([2.0, 0])), False),
+        (Estimate(1, se=np.nan, level=np.nan), False),
+        (Estimate(pd.Series({"a": 1.0})), False),
+    ],
+)
+def test_an_estimate_that_is_in_the_rows_columns_is_not_stored_again(estimate, is_in_columns):
+    row, restored = computed(estimate)
+    assert described(restored) == described(estimate)
+    assert (row.estimate is None) == is_in_columns
+
+
+def test_the_studys_metrics_do_not_get_into_a_rebuilt_estimate():
+    estimate = Estimate(MATRIX[0], se=0.5, diagnostics={"n": 2})
+    row, restored = computed(estimate, MATRIX[1], metrics=lambda estimate, truth: 7)
+    assert row.estimate is None
+    assert described(restored) == described(estimate)
+
+
+def test_estimates_are_scored_again_from_the_stored_columns(capsys):
+    write(
+        "m.py",
+        """
+from simstudy import Estimate, Sample
+def generate(rng, n): return Sample(rng.normal(size=(n, 3)), 0)
+def fit(data): return Estimate(data.mean(0), data.std(0), df=len(data), diagnostics={"n": 2})
+def more(estimate, truth):
+    return estimate.value @ estimate.se + len(range(estimate.df + estimate.diagnostics["n"]))
+""",
+    )
+    run(study())
+    results = run(study("more"))
+    assert "Scoring 120 kept" in capsys.readouterr().out
+    assert results.n_failed == 0
+    assert_same_rows(results, run(study("more"), "fresh"))
 
 
 def test_a_stored_form_cannot_name_other_code():

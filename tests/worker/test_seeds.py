@@ -52,9 +52,9 @@ def test_spelling_labels_and_defaults_leave_the_key_alone(spelling):
 
 @pytest.mark.parametrize("seed", [0, 2**63 - 1])
 def test_the_streams_are_numpys_in_every_respect(seed):
-    streams = Streams(seed, "a scenario", "a purpose")
+    streams = Streams(seed, "a scenario", "a purpose", [*range(700), *range(900, 9000, 100)])
     words = [np.frombuffer(sha256(t).digest()[:16], "<u4") for t in ("a scenario", "a purpose")]
-    for replication in [*range(700), 5, 5, 2**31 - 1]:
+    for replication in [*range(700), 5, 5, 850, *range(1000, 9000, 200), 2**31 - 1]:
         key = (*words[0].tolist(), replication, *words[1].tolist())
         theirs = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
         assert streams.generator(replication).random() == theirs.random()
@@ -65,7 +65,8 @@ def test_the_streams_are_numpys_in_every_respect(seed):
         lambda rng: rng.bit_generator.seed_seq.generate_state(3).tolist(),
         lambda rng: qmc.Sobol(2, seed=rng).random(2).tolist(),
     ):
-        assert use(streams.generator(3)) == use(np.random.default_rng(streams.sequence(3)))
+        prepared = Streams(seed, "a scenario", "a purpose", range(100)).generator(3)
+        assert use(prepared) == use(np.random.default_rng(streams.sequence(3)))
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ class PartUpgrade:
         derive("stage", ["status", "message"], _stage)
         derive("caveat", ["warnings"], lambda text: "".join(m[1] for m in _CAVEAT.finditer(text)))
         derive("warnings", ["warnings"], lambda text: _CAVEAT.sub("", text).strip("; "))
-        derive("form", ["form"], lambda text: _CLASS_PATH.sub("", text))
+        derive("form", ["form"], _form)
         columns = {name: columns[name] for name in SCHEMA.names if name in columns}
         numbers = {upgraded_name(name): batch[name] for name in batch.schema.names if ":" in name}
         return pa.record_batch(columns | numbers)
@@ -83,6 +83,15 @@ class PartUpgrade:
 def _errors(metrics: str) -> dict[Key, str]:
     """Read the old column `metrics`, which had each number's name with its error or empty text."""
     return {upgraded_key(name): error for name, error in json.loads(metrics).items()}
+
+
+def _form(text: str) -> str:
+    """Upgrade the form of a kept estimate. A mapping of metrics had a form of its own, "values"."""
+    match json.loads(text or "null"):
+        case [["values", names, types], warned]:
+            columns = (["column", kind, position] for position, kind in enumerate(types))
+            return json.dumps([["dict", names, *columns], warned])
+    return _CLASS_PATH.sub("", text)
 
 
 def _stage(status: str, message: str) -> str:
