@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -151,7 +152,10 @@ def checks(folder, _):
 
     def timing(check):
         def timed_check(*arguments, **options):
-            spent[stage][-1] += seconds(check, *arguments, **options)
+            started = time.perf_counter()
+            result = check(*arguments, **options)
+            spent[stage][-1] += time.perf_counter() - started
+            return result
 
         return timed_check
 
