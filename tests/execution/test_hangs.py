@@ -163,6 +163,7 @@ def test_a_faulty_timeout_is_refused(typed):
 
 
 @pytest.mark.parametrize("workers", BACK_ENDS)
+@pytest.mark.slow
 def test_a_stuck_fit_is_named_put_off_and_then_left_to_run(workers, monkeypatch, capsys):
     monkeypatch.setattr(stragglers, "STUCK_SECONDS", 1.0)
     monkeypatch.setattr(pace, "BATCH_SECONDS", 0.25)

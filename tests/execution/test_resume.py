@@ -108,6 +108,7 @@ def test_rows_from_other_versions_are_pointed_out(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("replications", [10, {"mcse": 0.1, "min": 10}])
+@pytest.mark.slow
 def test_a_result_folder_reruns_by_itself(replications, tmp_path):
     write("code/toy.py", "import helper\n" + TOY)
     write("code/helper.py", "")

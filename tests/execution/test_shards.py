@@ -49,6 +49,7 @@ def test_shares_are_disjoint_and_about_equal_in_cost(replications, n_shards):
     assert loads.max() < 1.1 * loads.mean()
 
 
+@pytest.mark.slow
 def test_a_shard_exits_0_and_the_last_writes_the_report():
     write("s.yaml", json.dumps(toy(replications=2)))
     for number in (3, 1, 5, 2, 4):

@@ -62,6 +62,7 @@ def test_the_study_chooses_the_saved_tables():
     )
 
 
+@pytest.mark.slow
 def test_the_report_in_a_real_browser(results):
     requests = []
     with sync_playwright() as playwright:

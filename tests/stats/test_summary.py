@@ -48,6 +48,7 @@ def test_a_constant_or_single_value_has_no_false_error():
     assert table.loc[1, ["sd", "mcse", "sd_mcse"]].isna().all()
 
 
+@pytest.mark.slow
 def test_the_interval_example_matches_its_exact_values():
     exact = pd.read_csv(ROOT / "examples/interval/exact.csv").query(
         "metric in ('covers', 'rejects')"

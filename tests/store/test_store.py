@@ -75,6 +75,7 @@ def test_format_2_reads_as_its_release_showed_it(name, is_converted):
         np.testing.assert_allclose(results.theory["value"], theory["value"], rtol=1e-15)
 
 
+@pytest.mark.slow
 def test_a_timeout_of_format_2_is_tried_again_only_if_new_metrics_could_end_it():
     shutil.copytree(DATA / "format-2-marks", "out")
     study = Path("out/study/study.yaml")

@@ -176,6 +176,7 @@ def test_an_upgrade_redoes_the_rows_only_if_it_changes_them(monkeypatch, capsys)
 
 
 @pytest.mark.parametrize("workers", BACK_ENDS)
+@pytest.mark.slow
 def test_rows_that_differ_for_no_known_reason_stop_the_run_until_the_user_chooses(
     workers, monkeypatch
 ):

@@ -65,6 +65,7 @@ def fits_during(action):
 
 
 @pytest.mark.parametrize("workers", BACK_ENDS)
+@pytest.mark.slow
 def test_a_new_or_edited_metric_calls_no_method_and_equals_a_fresh_run(workers, capsys):
     write("m.py", MODEL)
     first = run(study("error"))
