@@ -139,7 +139,7 @@ def test_a_study_stored_by_the_release_is_topped_up_and_gives_its_numbers():
     topped, fresh = script("out", 5), script("fresh", 5)
     assert topped["x"].equals(fresh["x"])
     assert topped.loc[released.index, "x"].equals(released["x"])
-    # The release gave the integer 3 for 3.0.
-    assert topped.loc[released.index, "run"].eq(1).equals(released["mu"] != 3)
+    # Rows of format 1 open whole, and a run computes those of a user's code again.
+    assert topped["run"].eq(2).all()
     write("m.py", RELEASED_CODE + "def more(data, rng): return 0")
     assert script("out", 5)["run"].equals(topped["run"])
