@@ -16,6 +16,8 @@ from typer.testing import CliRunner
 
 import simstudy
 from simstudy.cli.commands import app
+from simstudy.studyfile.loader import open_study
+from simstudy.worker.replication import replicator
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -159,3 +161,13 @@ def listening(pid):
     parent = psutil.Process(pid)
     sockets = (s for p in [parent, *parent.children(recursive=True)] for s in p.net_connections())
     return {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN}
+
+
+def computed_row(method, truth=None, **changes):
+    """Compute one row in this process, from the very objects. `method` may be just its result."""
+    loaded = open_study({"experiment": lambda rng: 0, "methods": lambda data: 0} | changes)
+    with replicator(loaded.program, loaded.scenarios[0], [0]) as replicate:
+        given = method if callable(method) else lambda *_: method
+        stages = iter([lambda *_: simstudy.Sample(0, truth), given])
+        replicate.wrap_steps(lambda *_: next(stages))
+        return replicate.run(0).rows[0]

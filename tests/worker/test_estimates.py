@@ -8,16 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import BACK_ENDS, assert_same_rows, ica, run, write
+from support import BACK_ENDS, assert_same_rows, computed_row, ica, run, write
 
 import simstudy
-from simstudy import Estimate, Sample, software
+from simstudy import Estimate, software
 from simstudy.denoising import Denoised
 from simstudy.ica import Separation
 from simstudy.model.rows import KeptEstimate, Row
-from simstudy.studyfile.loader import open_study
 from simstudy.worker import estimates
-from simstudy.worker.replication import replicator
 
 MODEL = """
 import os, warnings
@@ -226,11 +224,7 @@ def test_what_would_come_back_otherwise_is_not_kept(estimate):
 
 def computed(estimate, truth=None, **changes):
     """Return the row that a method's result gives, and what a new metric would be given."""
-    loaded = open_study({"experiment": lambda rng: 0, "methods": lambda data: 0} | changes)
-    with replicator(loaded.program, loaded.scenarios[0], [0]) as replicate:
-        stages = iter([lambda *_: Sample(0, truth), lambda *_: estimate])
-        replicate.wrap_steps(lambda *_: next(stages))
-        row = replicate.run(0).rows[0]
+    row = computed_row(estimate, truth, **changes)
     content = row.estimate or np.array([*row.numbers.values()]).tobytes()
     return row, estimates.restored(KeptEstimate(row.form, content, 0.0, "", (), 0.0))[0]
 

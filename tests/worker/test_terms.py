@@ -13,14 +13,13 @@ import numpy as np
 import pandas as pd
 import pydantic
 import pytest
-from support import DATA, cli, run, write
+from support import DATA, cli, computed_row, run, write
 
 import simstudy
 from simstudy import Estimate, InputError, Sample
 from simstudy.ica import Separation
 from simstudy.model.rows import DIGEST, label_of
 from simstudy.studyfile.loader import open_study
-from simstudy.worker.replication import replicator
 
 BLANKS = [np.nan, None, np.ma.masked, pd.NA]
 Pair = namedtuple("Pair", "b a")
@@ -33,14 +32,7 @@ class ConvergenceWarning(UserWarning):
 
 
 def row_of(method, truth=None, **changes):
-    """Compute one row in this process, from the very objects."""
-    study = {"experiment": lambda rng: 0, "methods": lambda data: 0} | changes
-    loaded = open_study(study)
-    with replicator(loaded.program, loaded.scenarios[0], [0]) as replicate:
-        given = method if callable(method) else lambda *_: method
-        stages = iter([lambda *_: Sample(0, truth), given])
-        replicate.wrap_steps(lambda *_: next(stages))
-        row = replicate.run(0).rows[0]
+    row = computed_row(method, truth, **changes)
     values = {label_of(key): number for key, number in row.numbers.items() if key != DIGEST}
     return SimpleNamespace(**dataclasses.asdict(row), values=values)
 
